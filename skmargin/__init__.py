@@ -1,0 +1,1 @@
+"""Fast, exact support vector and perceptron classifiers for scikit-learn."""

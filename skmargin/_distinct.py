@@ -1,0 +1,100 @@
+"""Reduce training rows to the distinct weighted rows, in an order of their own.
+
+A fit on these cannot tell a weight from a repeat, one row order from another, or dense
+from sparse storage.
+"""
+
+import pickle
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skmargin._jit import jit, read_only
+from skmargin._typing import Array, Data
+
+_COMPARED_ENTRIES = 1 << 20
+
+
+class Distinct(NamedTuple):
+    """The distinct (row, label) pairs that have weight, grouped by ascending label."""
+
+    rows: Array  # one of the caller's rows for each
+    labels: Array
+    weights: Array  # summed over the equal rows
+    group: Array  # for each of the caller's rows, its position here; -1 without weight
+
+
+def distinct_rows(X: Data, labels: Array, weights: Array) -> Distinct:
+    """Merge equal rows of equal label. X is an array, canonical CSR or a list."""
+    kept = np.flatnonzero(weights)
+    bits = np.uint64(int(labels.max()).bit_length() + 1)
+    keys = labels[kept].astype(np.uint64) << (np.uint64(64) - bits)
+    keys |= _fingerprints(X)[kept] >> bits
+    order = np.argsort(keys)
+    kept, keys = kept[order], keys[order]
+    starts = np.ones(len(kept), dtype=bool)
+    suspects = np.flatnonzero(keys[1:] == keys[:-1]) + 1
+    if len(suspects):
+        starts[suspects] = _differ(X, kept[suspects], kept[suspects - 1])
+    return grouped(kept, starts, labels, weights)
+
+
+def grouped(order: Array, starts: Array, labels: Array, weights: Array) -> Distinct:
+    """Merge the rows in `order` into runs, a new one wherever `starts` is true."""
+    group = np.full(len(labels), -1)
+    group[order] = runs = np.cumsum(starts) - 1
+    rows = order[starts]
+    return Distinct(rows, labels[rows], np.bincount(runs, weights[order]), group)
+
+
+def _fingerprints(X: Data) -> Array:
+    if isinstance(X, list):
+        pickles = np.array([pickle.dumps(row) for row in X], dtype=object)
+        ranks = np.unique(pickles, return_inverse=True)[1]
+        return ranks.astype(np.uint64) << np.uint64(32)
+    prints = np.empty(X.shape[0], dtype=np.uint64)
+    if sparse.issparse(X):
+        _hash_sparse(*map(read_only, (X.data, X.indices, X.indptr)), prints)
+    else:
+        _hash_dense(read_only(X), prints)
+    return prints
+
+
+def _differ(X: Data, first: Array, second: Array) -> Array:
+    if isinstance(X, list):  # their fingerprints are ranks, which never collide
+        return np.zeros(len(first), dtype=bool)
+    width = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X.shape[1]
+    step = max(1, _COMPARED_ENTRIES // width)
+    counts = [
+        np.ravel((X[first[at : at + step]] != X[second[at : at + step]]).sum(axis=1))
+        for at in range(0, len(first), step)
+    ]
+    return np.concatenate(counts) > 0
+
+
+@jit(inline="always")
+def _hash_entry(value: float, column: int) -> np.uint64:
+    bits = np.float64(value).view(np.uint64)
+    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(column) * np.uint64(0xD1B54A32D192ED03)
+    bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits ^ (bits >> np.uint64(32)) if value != 0 else np.uint64(0)
+
+
+@jit()
+def _hash_dense(X: Array, prints: Array) -> None:
+    for row in range(X.shape[0]):
+        total = np.uint64(0)
+        for column in range(X.shape[1]):
+            total += _hash_entry(X[row, column], column)
+        prints[row] = total
+
+
+@jit()
+def _hash_sparse(data: Array, indices: Array, indptr: Array, prints: Array) -> None:
+    for row in range(len(prints)):
+        total = np.uint64(0)
+        for at in range(indptr[row], indptr[row + 1]):
+            total += _hash_entry(data[at], indices[at])
+        prints[row] = total
