@@ -1,0 +1,1 @@
+"""The linear perceptron's feature scaling, training loop and compiled passes."""
