@@ -3,6 +3,8 @@
 import warnings
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -138,6 +140,12 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
     array([0, 1])
     """
 
+    classes_: Array
+    coef_: Data
+    intercept_: Array
+    mistakes_: Array
+    n_iter_: int
+
     def __init__(
         self,
         *,
@@ -180,7 +188,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         self.standardize = standardize
 
     @all_or_nothing
-    @np.errstate(over="ignore", invalid="ignore")  # _publish reports an overflow
+    @np.errstate(all="ignore")  # _publish reports an overflow
     def fit(
         self,
         X: Data,
@@ -248,7 +256,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         self._mean = np.where(outcome.converged[:, None], outcome.last, outcome.mean)
         absent = np.bincount(labels, weighted)[problem.targets] == 0
         self._publish(problem, X.dtype, absent)
-        if self.tol is not None and not (outcome.converged | outcome.stalled).all():
+        if self.tol is not None and not (outcome.converged | outcome.plateaued).all():
             warnings.warn(
                 "Maximum number of iteration reached before convergence: the last of "
                 f"{self.n_iter_} epochs made {self.mistakes_[-1]} mistakes. Consider "
@@ -259,7 +267,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     @all_or_nothing
-    @np.errstate(over="ignore", invalid="ignore")
+    @np.errstate(all="ignore")
     def partial_fit(
         self, X: Data, y: Any, classes: Any = None, sample_weight: Any = None
     ) -> Self:
@@ -404,7 +412,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         if classes is not None:
             declared, _ = encode_labels(check_labels(self, classes, len(classes)))
             if not hasattr(self, "classes_"):
-                self.classes_: Array = declared
+                self.classes_ = declared
             elif not np.array_equal(declared, self.classes_):
                 raise ValueError(
                     f"`classes={classes!r}` is not the same as on last call to "
@@ -447,9 +455,9 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
             statistics, wild = measure(X, order, weights)
             if seen is not None:
                 statistics = seen.merged(statistics)
-        self._summary: Any = statistics and statistics.summary
-        self._mass: Any = statistics and statistics.mass
-        scaling = Scaling(statistics, X.shape[1], self.fit_intercept)
+        self._summary: Any
+        self._summary, self._mass = statistics or (None, 0.0)
+        scaling = Scaling(statistics, X.shape[1], bool(self.fit_intercept))
         if len(wild):
             weights = weights * scaling.damping(X, wild)[order]
         targets = self._targets()
@@ -517,7 +525,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         self._checksum = self._current_checksum()
 
     def _current_checksum(self) -> int:
-        """Tell `partial_fit` whether the caller has changed the model or its meaning."""
+        """Return a number that changes if the caller edits the model or its scaling."""
         checksum = 2 * bool(self.standardize) + bool(self.fit_intercept)
         for part in self._model():
             checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
@@ -532,14 +540,21 @@ def _winners(scores: Array) -> Array:
     return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
+def _draw_seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
+
+
+# Building a RandomState takes as long as a small batch does.
+_seed_of_integer = lru_cache(_draw_seed)
+
+
 def _seed(random_state: Any) -> int:
-    if isinstance(random_state, (int, np.integer)):  # a RandomState is slow to build
-        return int(random_state) % 2**32 << 31
-    return int(check_random_state(random_state).randint(2**31 - 1)) << 31
+    fixed = isinstance(random_state, Integral)
+    return _seed_of_integer(random_state) if fixed else _draw_seed(random_state)
 
 
 def _initial(given: Any, name: str, shape: tuple[int, ...]) -> Array:
-    """Return starting values as a finite array of this shape; zeros if none is given."""
+    """Return starting values as a finite array of this shape, zeros by default."""
     if given is None:
         return np.zeros(shape)
     values = np.atleast_1d(_dense(given))

@@ -1,4 +1,4 @@
-"""Every compiled pass over the rows, each written once for dense and sparse storage.
+"""The compiled passes over the rows, each written once for dense and sparse storage.
 
 With z = (x - mean) * gain, a mistake adds step * z to the scaled weights and step to
 the bias. So that a step touches only the row's stored entries, a unit (one binary
@@ -23,7 +23,7 @@ from skmargin._jit import jit, read_only
 from skmargin._typing import Array, Data
 
 WORK_PER_CALL = 1 << 25  # entries; keeps Ctrl-C waiting for a fraction of a second
-_ROWS_AHEAD = 6
+_ROWS_AHEAD = 8
 _BYTES_AHEAD = 1024
 _NEAR_TIE = 1e-9  # well above what the order of a sum can change, relative to its terms
 _SMALLEST_DECAY = 1e-6
@@ -148,9 +148,9 @@ def _look_ahead(rows: Rows, order: Array, position: int) -> None:
 
 @_loop
 def summarise(
-    rows: Rows, order: Array, shares: Array, summary: Array, stored: Array
+    rows: Rows, order: Array, shares: Array, summary: Array, nonzero: Array
 ) -> None:
-    """Fold the rows' stored entries into each column's low, high, mean and count."""
+    """Fold the rows' stored entries into each column's summary and count."""
     low, high, mean = summary[0], summary[1], summary[2]
     for position in range(len(order)):
         _look_ahead(rows, order, position)
@@ -162,10 +162,13 @@ def summarise(
             low[column] = min(low[column], value)
             high[column] = max(high[column], value)
             mean[column] += share * value
-            stored[column] += 1
+            nonzero[column] += value != 0
 
 
-def _dot(rows: Rows, start: Any, length: Any, vector: Array) -> tuple[float, float]:
+@jit(_nrt=False, forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc"})
+def _quick_dot(
+    rows: Rows, start: Any, length: Any, vector: Array
+) -> tuple[float, float]:
     """Return a row's product with `vector`, and the summed size of its terms."""
     total = size = 0.0
     for offset in range(length):
@@ -183,11 +186,6 @@ def _ordered_dot(rows: Rows, start: Any, length: Any, vector: Array) -> float:
         column = _column(rows.indices, start, offset)
         total += rows.data[start + offset] * vector[column]
     return total
-
-
-_quick_dot = jit(
-    _nrt=False, forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc"}
-)(_dot)
 
 
 @_loop
@@ -268,7 +266,7 @@ def _visit(
     centring = unit.pull * fact.drift + unit.at_mean
     score = unit.decay * (product - centring) + unit.bias
     size = unit.decay * (size + abs(centring)) + abs(unit.bias)
-    if abs(score) < _NEAR_TIE * size:
+    if abs(score) < _NEAR_TIE * size:  # dense and sparse must fall on the same side
         product = _ordered_dot(rows, start, length, v)
         score = unit.decay * (product - centring) + unit.bias
 
@@ -285,7 +283,7 @@ def _visit(
         step = fact.weight * (own * unit.own_step - (1 - own) * unit.rest_step)
         if step != 0:
             unit.mistakes += 1
-            unit.loss -= fact.weight * margin
+            unit.loss -= abs(step) * margin
             if update.fit_intercept:
                 unit.bias += step
             step /= unit.decay

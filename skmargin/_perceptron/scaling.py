@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skmargin._jit import jit
 from skmargin._perceptron import passes
 from skmargin._typing import Array, Data
 
 _SAMPLED_ROWS = 128
 _OUTLIER_SPREADS = 10
 _FAR_RANGES = 100
+_LOPSIDED = 0.1  # a mean this near an end of the range marks a rarely set feature
 _ROUNDING = 2.0**-46  # a column that varies by less than this share is constant
 
 
@@ -46,22 +48,22 @@ def measure(X: Data, order: Array, weights: Array) -> tuple[Statistics, Array]:
     summary = np.empty((3, X.shape[1]))
     low, high, mean = summary
     low[:], high[:], mean[:] = np.inf, -np.inf, 0.0
-    stored = np.zeros(X.shape[1], dtype=np.uint32)
+    nonzero = np.zeros(X.shape[1], dtype=np.uint32)
     mass = float(weights.sum())
     rows, shares, step = passes.as_rows(X), weights / mass, rows_per_call(X)
     for at in range(0, len(order), step):
         block = slice(at, at + step)
-        passes.summarise(rows, order[block], shares[block], summary, stored)
-    has_zeros = stored < len(order)
+        passes.summarise(rows, order[block], shares[block], summary, nonzero)
+    has_zeros = nonzero < len(order)
     np.minimum(low, 0.0, out=low, where=has_zeros)
     np.maximum(high, 0.0, out=high, where=has_zeros)
-    filled = np.flatnonzero(stored >= len(order) // 8)
+    filled = np.flatnonzero(nonzero > len(order) // 8)
     return Statistics(summary, mass), _discount_outliers(X, order, filled, summary)
 
 
 def _discount_outliers(X: Data, order: Array, filled: Array, summary: Array) -> Array:
     """Describe each column with outliers by its bulk instead; return those columns."""
-    if len(order) < 8 or not len(filled):
+    if len(order) < 5 or not len(filled):
         return filled[:0]
     sample = _dense_columns(X[order[:: -(-len(order) // _SAMPLED_ROWS)]], filled)
     sample.sort(axis=0)
@@ -87,19 +89,13 @@ class Scaling:
 
     def __init__(self, statistics: Statistics | None, width: int, centre: bool) -> None:
         self.mean = np.zeros(width)
-        self.far = np.zeros(0, dtype=int)
-        if statistics is None:
-            self.scale = self.gain = np.ones(width)
-            return
-        low, high, mean = statistics.summary
-        size = np.maximum(-low, high)
-        self.scale = high - low if centre else size
-        varies = self.scale > np.maximum(_ROUNDING * size, 1e-300)
-        self.scale = np.where(varies, self.scale, 1.0)
-        self.gain = varies / self.scale
-        if centre:
-            self.mean = mean
-            self.far = np.flatnonzero(size * self.gain > _FAR_RANGES)
+        self.scale, self.gain = np.ones(width), np.ones(width)
+        far = np.zeros(width, dtype=bool)
+        if statistics is not None:
+            _choose_scales(statistics.summary, centre, self.scale, self.gain, far)
+            if centre:
+                self.mean = statistics.summary[2]
+        self.far = np.flatnonzero(far)
 
     def near_origin(self, X: Data) -> tuple[Data, passes.Columns]:
         """Centre the far columns in a copy of X; implicit centring would cancel."""
@@ -129,6 +125,24 @@ class Scaling:
         """Return the coefficients and intercepts over x of a model over z."""
         coef = model[:, :-1] / self.scale
         return coef, model[:, -1] - row_sums(coef, self.mean)
+
+
+@jit()
+def _choose_scales(
+    summary: Array, centre: bool, scale: Array, gain: Array, far: Array
+) -> None:
+    for column in range(len(scale)):
+        low, high, mean = summary[0, column], summary[1, column], summary[2, column]
+        size = max(-low, high)
+        extent = high - low if centre else size
+        varies = extent > max(_ROUNDING * size, 1e-300)
+        far[column] = varies & (size / _FAR_RANGES > extent)
+        # By range alone, rare features such as words would learn single rows by heart.
+        inside = max(min(mean - low, high - mean), 1e-7 * (high - low))
+        rarity = _LOPSIDED * (high - low) / inside
+        extent *= np.sqrt(np.sqrt(rarity if rarity > 1 else 1.0))
+        scale[column] = extent if varies else 1.0
+        gain[column] = varies / scale[column]
 
 
 def row_sums(matrix: Array, vector: Array) -> Array:

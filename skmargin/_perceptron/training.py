@@ -13,7 +13,7 @@ from skmargin._typing import Array, Data
 
 GRACE_VISITS = 100_000  # a flat training loss stops no unit before this many rows
 _EPOCHS_PER_CALL = 1024
-_THREADED_WORK = 1 << 22
+_THREADED_WORK = 1 << 24
 
 
 class Problem(NamedTuple):
@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
     mean: Array  # the same, averaged over this run's visits
     visits: Array
     converged: Array
-    stalled: Array
+    plateaued: Array  # whether the loss was ever flat for long enough to stop
     mistakes: Array  # for each epoch
 
 
@@ -126,6 +126,7 @@ class _Group:
         l1_paid = np.zeros(v.shape if update.l1_cut else (0, 0))
         self.units = passes.Units(state, v, np.zeros(v.shape), l1_paid)
 
+        self.full_step = problem.weights.sum() * problem.steps[chosen].max(axis=1)
         self.epochs = 0
         self.grace = -(-GRACE_VISITS // len(problem.order))
         if stopping.held_out_error is not None:
@@ -133,7 +134,7 @@ class _Group:
         self.mistakes: list[Array] = []
         self.best = np.full((1, len(chosen)), np.inf)
         self.improved_at = np.zeros(len(chosen), dtype=int)
-        self.stalled = np.zeros(len(chosen), dtype=bool)
+        self.plateaued = np.zeros(len(chosen), dtype=bool)
         self.gave_up = np.zeros(len(chosen), dtype=bool)
 
     def epochs_wanted(self) -> int:
@@ -155,19 +156,19 @@ class _Group:
         if tol is None:
             return
         if held_out_error is None:
-            losses = losses / self.problem.weights.sum()
+            losses = losses / self.full_step
         else:
             model = self._mean() if self.update.average else self._last()
             losses = held_out_error(model, self.state["label"])[None]
         best = np.minimum.accumulate(np.concatenate([self.best, losses]))
-        improved = (losses <= best[:-1] - tol) & (self.state["active"] > 0)
+        improved = losses <= best[:-1] - tol
         self.best = best[-1:]
-        self.improved_at = np.maximum(
-            self.improved_at, (numbers * improved).max(axis=0)
-        )
-        self.stalled = self.epochs - self.improved_at >= patience
+        latest = np.maximum.accumulate(np.maximum(numbers * improved, self.improved_at))
+        self.improved_at = latest[-1]
+        flat = numbers - latest >= patience
+        self.plateaued |= flat.any(axis=0)
         if self.epochs >= self.grace:
-            leaving = self.stalled & (mistakes[-1] > 0)
+            leaving = flat[-1] & (mistakes[-1] > 0)
             self.gave_up |= leaving
             self.state["active"][leaving] = 0
 
@@ -179,7 +180,7 @@ class _Group:
             self._mean() if self.update.average else last,
             self.state["visits"],
             (self.state["active"] == 0) & ~self.gave_up,
-            self.stalled,
+            self.plateaued,
             np.concatenate(self.mistakes).T.astype(int),
         )
 
