@@ -4,7 +4,7 @@ A fit on these cannot tell a weight from a repeat, one row order from another, o
 from sparse storage.
 """
 
-import pickle
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ class Distinct(NamedTuple):
 
 
 def distinct_rows(X: Data, labels: Array, weights: Array) -> Distinct:
-    """Merge equal rows of equal label. X is an array, canonical CSR or a list."""
+    """Merge equal rows of equal label. X is an array or canonical CSR."""
     kept = np.flatnonzero(weights)
     bits = np.uint64(int(labels.max()).bit_length() + 1)
     keys = labels[kept].astype(np.uint64) << (np.uint64(64) - bits)
@@ -37,10 +37,47 @@ def distinct_rows(X: Data, labels: Array, weights: Array) -> Distinct:
     suspects = np.flatnonzero(keys[1:] == keys[:-1]) + 1
     if len(suspects):
         starts[suspects] = _differ(X, kept[suspects], kept[suspects - 1])
-    return grouped(kept, starts, labels, weights)
+    return _grouped(kept, starts, labels, weights)
 
 
-def grouped(order: Array, starts: Array, labels: Array, weights: Array) -> Distinct:
+def distinct_in_order(identities: Array, labels: Array, weights: Array) -> Distinct:
+    """Merge rows of equal identity and label, in order of first appearance.
+
+    This is for rows whose values give no order that survives repeating them.
+    """
+    kept = np.flatnonzero(weights)
+    pairs = identities[kept] * (labels.max() + 1) + labels[kept]
+    _, first, inverse = np.unique(pairs, return_index=True, return_inverse=True)
+    leaders = first[inverse]
+    order = np.lexsort((leaders, labels[kept]))
+    return _grouped(kept[order], order == leaders[order], labels, weights)
+
+
+def object_identities(rows: list[object]) -> Array:
+    """Number arbitrary objects, alike where they are the same or compare equal."""
+    numbers: dict[Hashable, int] = {}
+
+    def number(row: object) -> int:
+        try:
+            key = tuple(row) if isinstance(row, list) else row
+            return numbers.setdefault(key, len(numbers))
+        except TypeError:  # unhashable
+            return numbers.setdefault((id, id(row)), len(numbers))
+
+    return np.array([number(row) for row in rows])
+
+
+def share_among_rows(
+    coefficients: Array, distinct: Distinct, weights: Array
+) -> tuple[Array, Array]:
+    """Return the caller's rows that have a coefficient, and their shares by weight."""
+    used = np.append(coefficients.any(axis=0), False)  # group -1 has no weight
+    rows = used[distinct.group].nonzero()[0]
+    group = distinct.group[rows]
+    return rows, coefficients[:, group] * (weights[rows] / distinct.weights[group])
+
+
+def _grouped(order: Array, starts: Array, labels: Array, weights: Array) -> Distinct:
     """Merge the rows in `order` into runs, a new one wherever `starts` is true."""
     group = np.full(len(labels), -1)
     group[order] = runs = np.cumsum(starts) - 1
@@ -49,10 +86,6 @@ def grouped(order: Array, starts: Array, labels: Array, weights: Array) -> Disti
 
 
 def _fingerprints(X: Data) -> Array:
-    if isinstance(X, list):
-        pickles = np.array([pickle.dumps(row) for row in X], dtype=object)
-        ranks = np.unique(pickles, return_inverse=True)[1]
-        return ranks.astype(np.uint64) << np.uint64(32)
     prints = np.empty(X.shape[0], dtype=np.uint64)
     if sparse.issparse(X):
         _hash_sparse(*map(read_only, (X.data, X.indices, X.indptr)), prints)
@@ -62,8 +95,6 @@ def _fingerprints(X: Data) -> Array:
 
 
 def _differ(X: Data, first: Array, second: Array) -> Array:
-    if isinstance(X, list):  # their fingerprints are ranks, which never collide
-        return np.zeros(len(first), dtype=bool)
     width = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X.shape[1]
     step = max(1, _COMPARED_ENTRIES // width)
     counts = [

@@ -81,7 +81,8 @@ class Team:
     `map` may nest: an inner call takes whichever threads are idle at that moment.
     """
 
-    def __init__(self, n_jobs: int | None = 1) -> None:
+    def __init__(self, n_jobs: int | None = 1, limit_blas: bool = True) -> None:
+        self._limit_blas = limit_blas
         self.size = thread_count(n_jobs)
         self._idle = self.size - 1
         self._lock = threading.Lock()
@@ -90,7 +91,8 @@ class Team:
 
     def __enter__(self) -> Self:
         try:
-            _serial_blas.hold(self)
+            if self._limit_blas:
+                _serial_blas.hold(self)
         except BaseException:
             _serial_blas.release(self)
             raise

@@ -7,3 +7,4 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 # A dense array or a SciPy sparse matrix; for a callable kernel, any sequence of rows.
 Data: TypeAlias = Any
+Index: TypeAlias = Array | slice

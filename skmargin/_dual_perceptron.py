@@ -1,0 +1,73 @@
+"""The dual perceptron's epochs, for several one-vs-rest problems at once."""
+
+import numpy as np
+
+from skmargin._jit import jit
+from skmargin._kernels.cache import ColumnCache
+from skmargin._kernels.gram import Gram, spans
+from skmargin._threads import Team
+from skmargin._typing import Array
+
+_BLOCK = 192
+_ROUNDING = 1e-13  # a score this small beside its terms counts as zero
+
+
+class DualPerceptron:
+    """Keeps every row's score current, so that only mistakes cost kernel values.
+
+    `steps` holds each row's label times its weight, a column for each problem.
+    """
+
+    def __init__(
+        self, gram: Gram, ids: Array, steps: Array, memory: float, team: Team
+    ) -> None:
+        self._gram, self._ids, self._steps, self._team = gram, ids, steps, team
+        self._cache = ColumnCache(gram, ids, np.float64, memory, team)
+        self._c = np.zeros(steps.shape)
+        self._lag = np.zeros(steps.shape)  # each step times the visits before it
+        self._scores = np.zeros(steps.shape)
+        self._noise = np.zeros(steps.shape[1])
+        self._visits = 0
+        self.learning = np.ones(steps.shape[1], dtype=bool)
+
+    def run_epoch(self, order: Array) -> int:
+        """Visit the rows in this order, and return the number of mistakes."""
+        mistakes = np.zeros(len(self.learning), int)
+        for part in spans(len(order), _BLOCK):
+            rows = order[part]
+            steps, scores = self._steps[rows], self._scores[rows]
+            if (np.sign(steps) * scores <= self._noise)[:, self.learning].any():
+                K = self._gram.block(
+                    self._ids[rows], self._ids[rows], np.float64, self._team
+                )
+                taken = np.zeros(steps.shape)
+                _visit(K, steps, scores, self._noise, self.learning, taken)
+                wrong = taken.any(axis=1).nonzero()[0]
+                rows, taken = rows[wrong], taken[wrong]
+                self._c[rows] += taken
+                self._lag[rows] += taken * (self._visits + wrong)[:, None]
+                self._scores += self._cache.product(rows, taken) + taken.sum(axis=0)
+                mistakes += np.count_nonzero(taken, axis=0)
+            self._visits += part.stop - part.start
+        self.learning &= mistakes > 0
+        return int(mistakes.sum())
+
+    def coefficients(self, average: bool) -> Array:
+        """Return the coefficients, averaged if asked for the problems still unsolved."""
+        return self._c - (self.learning & average) * self._lag / self._visits
+
+
+@jit()
+def _visit(
+    K: Array, steps: Array, scores: Array, noise: Array, learning: Array, taken: Array
+) -> None:
+    for problem in range(len(learning)):
+        for i in range(len(K) if learning[problem] else 0):
+            step = steps[i, problem]
+            if (scores[i, problem] if step > 0 else -scores[i, problem]) <= noise[
+                problem
+            ]:
+                taken[i, problem] = step
+                noise[problem] += _ROUNDING * abs(step) * (abs(K[i, i]) + 1)
+                for j in range(i + 1, len(K)):
+                    scores[j, problem] += step * (K[i, j] + 1)

@@ -1,0 +1,1 @@
+"""Kernel values: the only code that tells dense, sparse, precomputed and callable apart."""

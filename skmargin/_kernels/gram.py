@@ -1,0 +1,131 @@
+"""The solvers' whole view of a kernel: blocks of its matrix and products with it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from skmargin._threads import Team
+from skmargin._typing import Array, Index
+
+Filler: TypeAlias = Callable[[Index, Array], None]
+
+_TILE_COLUMNS = 1024
+_TILE_BYTES = 1 << 19  # stays in a core's L2 cache
+_SHARED_WORK = 200_000  # less than this is not worth waking a thread for
+
+
+def spans(count: int, most: int) -> list[slice]:
+    """Cut range(count) into equal slices of at most `most` items."""
+    pieces = -(-count // most)
+    return [
+        slice(count * k // pieces, count * (k + 1) // pieces) for k in range(pieces)
+    ]
+
+
+class Gram(ABC):
+    """A matrix of kernel values K(left row, right row), computed on demand.
+
+    Work is counted, never timed, so that fits repeat exactly. Its unit is about a
+    nanosecond of one core.
+    """
+
+    entry_work: float = 1.0
+    rank: float = math.inf  # an upper bound
+    is_linear = False
+    nbytes = 0  # of cache_size, for values computed ahead
+    screening_dtype: type = np.float64  # the narrowest type that is of any use
+
+    @abstractmethod
+    def against(self, columns: Index, dtype: type) -> Filler:
+        """Return a function that writes K[rows, columns] into a C-ordered tile."""
+
+    def rounding(
+        self, rows: Array, columns: Array, weights: Array, dtype: type
+    ) -> Array:
+        """Bound the rounding error of each entry of `product`."""
+        return np.full(len(rows), np.inf)
+
+    def effect(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """Bound the size of each entry of `product`, without computing it."""
+        return np.full(len(rows), np.inf)
+
+    def features(self, rows: Array, memory: float) -> Array | None:
+        """Return V with K[rows, rows] = VVᵀ, if the data itself is such a V."""
+        return None
+
+    def product_work(self, n_rows: int, n_columns: int) -> float:
+        """Return the work of a `product` of this size."""
+        return n_rows * n_columns * self.entry_work
+
+    def block(self, rows: Array, columns: Array, dtype: type, team: Team) -> Array:
+        """Return K[rows, columns] as a new array."""
+        out = np.empty((len(rows), len(columns)), dtype)
+        fill = self.against(columns, dtype)
+        self._each_strip(
+            lambda part: fill(rows[part], out[part]), *out.shape, dtype, team
+        )
+        return out
+
+    def product(
+        self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team
+    ) -> Array:
+        """Return K[rows, columns] @ weights in float64, from tiles of type `dtype`."""
+        total = np.zeros((len(rows), *weights.shape[1:]))
+
+        def add_panel(columns: Array, weights: Array) -> None:
+            fill = self.against(columns, dtype)
+
+            def add_strip(part: slice) -> None:
+                tile = np.empty((part.stop - part.start, len(columns)), dtype)
+                fill(rows[part], tile)
+                total[part] += tile @ weights
+
+            self._each_strip(add_strip, len(rows), len(columns), dtype, team)
+
+        for panel in spans(len(columns), _TILE_COLUMNS):
+            add_panel(columns[panel], weights[panel].astype(dtype))
+        return total
+
+    def write_columns(
+        self, rows: Array, columns: Array, store: Array, slots: Array, team: Team
+    ) -> None:
+        """Write each of K[rows, columns]'s columns into its row of `store`."""
+        dtype = store.dtype.type
+
+        def write(panel: slice) -> None:
+            fill = self.against(rows[panel], dtype)
+            for part in spans(len(columns), 512):
+                tile = np.empty(
+                    (part.stop - part.start, panel.stop - panel.start), dtype
+                )
+                fill(columns[part], tile)
+                store[slots[part], panel] = tile
+
+        team.map(write, spans(len(rows), _TILE_COLUMNS))
+
+    def strip_height(self, n_columns: int, dtype: type) -> int:
+        """Return how many rows to put in one tile."""
+        fitting = _TILE_BYTES // (n_columns * (4 if dtype is np.float32 else 8) + 1)
+        # Costly entries need taller tiles, to repay GEMM for packing the columns.
+        return max(fitting, min(512, int(128 * self.entry_work)))
+
+    def _each_strip(
+        self,
+        work: Callable[[slice], None],
+        n_rows: int,
+        n_columns: int,
+        dtype: type,
+        team: Team,
+    ) -> None:
+        height = self.strip_height(n_columns, dtype)
+        if n_rows <= height:
+            team.checkpoint()
+            work(slice(0, n_rows))
+        elif n_rows * n_columns * self.entry_work > _SHARED_WORK:
+            team.map(work, spans(n_rows, height))
+        else:
+            for part in spans(n_rows, height):
+                work(part)

@@ -1,0 +1,70 @@
+"""Gram matrices whose entries are already in memory."""
+
+import numpy as np
+
+from skmargin._jit import jit, read_only
+from skmargin._kernels.gram import Filler, Gram, spans
+from skmargin._threads import Team
+from skmargin._typing import Array, Index
+
+_ENTRIES_AT_ONCE = 1 << 22
+
+
+class StoredGram(Gram):
+    """A matrix of kernel values. Products take it to be symmetric."""
+
+    entry_work = 0.5
+
+    def __init__(self, matrix: Array, nbytes: int = 0) -> None:
+        self.matrix, self.nbytes = read_only(matrix), nbytes
+
+    def against(self, columns: Index, dtype: type) -> Filler:
+        n_rows, n_columns = self.matrix.shape
+        if isinstance(columns, slice):
+            columns = np.arange(n_columns)[columns]
+
+        def fill(rows: Index, tile: Array) -> None:
+            if isinstance(rows, slice):
+                rows = np.arange(n_rows)[rows]
+            gather(self.matrix, rows, columns, tile)
+
+        return fill
+
+    def product(
+        self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team
+    ) -> Array:
+        if weights.ndim == 2 or 8 * len(rows) < len(self.matrix):
+            return super().product(rows, columns, weights, np.float64, team)
+        return sum_rows(self.matrix, columns, weights, team)[rows]
+
+
+def sum_rows(matrix: Array, rows: Array, weights: Array, team: Team) -> Array:
+    """Return weights @ matrix[rows] in float64, without copying the rows."""
+    if weights.ndim == 2:
+        return np.column_stack(
+            [sum_rows(matrix, rows, one.copy(), team) for one in weights.T]
+        )
+    total = np.zeros(matrix.shape[1])
+    for part in spans(len(rows), _ENTRIES_AT_ONCE // len(total) + 1):
+        team.checkpoint()
+        add_rows(read_only(matrix), rows[part], weights[part], total)
+    return total
+
+
+@jit()
+def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
+    """Copy matrix[rows][:, columns] to `out`."""
+    for i in range(len(rows)):
+        source, target = matrix[rows[i]], out[i]
+        for j in range(len(columns)):
+            target[j] = source[np.uintp(columns[j])]
+
+
+@jit(fastmath={"contract"})
+def add_rows(matrix: Array, rows: Array, weights: Array, total: Array) -> None:
+    """Add weights @ matrix[rows] to `total`."""
+    for i in range(len(rows)):
+        row, weight = matrix[rows[i]], weights[i]
+        if weight != 0:
+            for j in range(len(total)):
+                total[j] += weight * row[j]

@@ -1,0 +1,1 @@
+"""The parts of the search over C, gamma and degree."""

@@ -1,0 +1,154 @@
+"""One dual problem, and the state of its solution."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from skmargin._kernels.gram import Gram
+from skmargin._solvers import kkt
+from skmargin._threads import Team
+from skmargin._typing import Array
+
+EXACT = 1e-9  # the violation that CVXOPT's step aims for
+_NEGLIGIBLE_ERROR = 1e-10
+# Multipliers times kernel values beyond this leave float64 no digits for a residual.
+_RESOLUTION = 4e12
+
+
+class Problem(NamedTuple):
+    """A dual on the rows `ids` of a Gram matrix."""
+
+    gram: Gram
+    ids: Array
+    t: Array
+    lower: Array
+    upper: Array
+
+
+class Limits(NamedTuple):
+    """What a solver has to reach, and what it may use."""
+
+    tol: float
+    max_steps: int  # negative for no limit
+    memory: float  # bytes
+    shrinking: bool
+    team: Team
+    polish: bool = True  # whether to go on past `tol`, to the exact solution
+    report: Callable[[float], None] = lambda fraction: None
+
+
+class Dual:
+    """Multipliers c and residuals r, with a bound on each residual's error."""
+
+    def __init__(self, problem: Problem, limits: Limits, start: Array | None) -> None:
+        self.gram, self.ids, self.t, self.lower, self.upper = problem
+        self.limits = limits
+        self.team = limits.team
+        self.dtype = self.gram.screening_dtype
+        self.c = np.zeros(len(self.t))
+        self.r = self.t.copy()
+        self.error = np.zeros(len(self.t))
+        self.steps = 0
+        self.work = 0.0
+        self.solver = "smo"
+        if start is not None:
+            self._start_from(start)
+
+    def _start_from(self, start: Array) -> None:
+        """Fit any guess into the box, and keep as much of it as helps."""
+        c = np.clip(start, self.lower, self.upper)
+        c = kkt.rebalance(c, self.lower, self.upper, 0.0)
+        everything = np.arange(len(c))
+        pushed = self.product(everything, everything, c, self.dtype)
+        gain, cost = self.t @ c, c @ pushed
+        scale = gain / cost if cost > 2 * gain else 1.0
+        self.c, self.r = scale * c, self.t - scale * pushed
+        self.error += self.gram.rounding(self.ids, self.ids, self.c, self.dtype)
+
+    @property
+    def violation(self) -> float:
+        """The KKT violation; exact after `verify`."""
+        return kkt.violation(self.r, self.c, self.lower, self.upper)
+
+    @property
+    def free(self) -> Array:
+        """Which multipliers lie strictly between their bounds."""
+        return (self.c > self.lower) & (self.c < self.upper)
+
+    @property
+    def steps_left(self) -> int:
+        """How many more steps `max_iter` allows."""
+        most = self.limits.max_steps
+        return most - self.steps if most >= 0 else 1 << 62
+
+    @cached_property
+    def spread(self) -> float:
+        """The typical squared distance between two rows in the kernel's space."""
+        sample = self.ids[:: len(self.ids) // 64 + 1]
+        K = self.gram.block(sample, sample, np.float64, self.team)
+        squared = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
+        return float(squared.mean()) or float(np.abs(K).max()) or 1.0
+
+    @cached_property
+    def ceiling(self) -> float:
+        """The largest multiplier whose effect float64 can resolve."""
+        if self.features is not None:  # solved column by column, so small ones count
+            variances = np.sort([column.var() for column in self.features.T])
+            if len(variances := variances[variances > 0]):
+                return _RESOLUTION / variances[len(variances) // 4]
+        return _RESOLUTION / self.spread
+
+    @cached_property
+    def features(self) -> Array | None:
+        """The rows as vectors whose dot products are the kernel, where they are."""
+        return self.gram.features(self.ids, self.limits.memory)
+
+    def contenders(self, slack: float = 0.0) -> Array:
+        """Return the rows that may matter to the violation."""
+        return kkt.contenders(self.r, self.error, self.c, self.lower, self.upper, slack)
+
+    def product(
+        self, rows: Array, columns: Array, weights: Array, dtype: type
+    ) -> Array:
+        """Return K[rows, columns] @ weights, skipping the zero weights."""
+        used = weights.nonzero()[0]
+        self.work += self.gram.product_work(len(rows), len(used))
+        return self.gram.product(
+            self.ids[rows], self.ids[columns[used]], weights[used], dtype, self.team
+        )
+
+    def block(self, rows: Array, dtype: type) -> Array:
+        """Return K[rows, rows]."""
+        self.work += len(rows) ** 2 * self.gram.entry_work
+        ids = self.ids[rows]
+        return self.gram.block(ids, ids, dtype, self.team)
+
+    def refresh(self, rows: Array) -> None:
+        """Recompute these residuals in float64."""
+        support = self.c.nonzero()[0]
+        self.accept(rows, self.product(rows, support, self.c[support], np.float64))
+
+    def accept(self, rows: Array, products: Array) -> None:
+        """Set these residuals from their exact values of Kc."""
+        exact = self.t[rows] - products
+        # The error bounds are statistical, so each recomputed row is a test of them.
+        if (np.abs(exact - self.r[rows]) > self.error[rows] + EXACT).any():
+            self.error[:] = math.inf
+        self.r[rows], self.error[rows] = exact, 0.0
+
+    def move(self, rows: Array, c: Array) -> None:
+        """Change these multipliers, and widen the errors by what that may do."""
+        self.error += self.gram.effect(self.ids, self.ids[rows], c - self.c[rows])
+        self.c[rows] = c
+
+    def verify(self) -> float:
+        """Return the float64 violation over all rows, recomputing those in doubt."""
+        while True:
+            rows = self.contenders()
+            rows = rows[self.error[rows] > _NEGLIGIBLE_ERROR]
+            if not len(rows):
+                return self.violation
+            self.refresh(rows)

@@ -1,0 +1,219 @@
+"""The calls to CVXOPT's QP solver.
+
+Each finds the best change d to the current multipliers, whose residual is r:
+
+    minimise  dᵀKd / 2 - r·d   subject to  lower <= d <= upper  and  sum(d) = total.
+
+From c = 0, where r = t, this is the dual itself.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from cvxopt import matrix, solvers
+
+from skmargin._solvers import cholesky
+from skmargin._threads import Team
+from skmargin._typing import Array
+
+MOST_STEPS = 200
+_RIDGE = 1e-14  # relative; copes with the singular blocks that equal rows give
+
+
+def view(vector: matrix) -> Array:
+    """Return a writeable flat view of a CVXOPT vector."""
+    return np.frombuffer(vector)
+
+
+class Curvature(Protocol):
+    """The quadratic term and the equalities, in the form that CVXOPT takes them."""
+
+    extra: int  # variables and equalities besides d and sum(d) = total
+    refinement: int
+    P: Any
+    A: Any
+
+    def start(self, d: Array) -> tuple[Array, Array, Array]:
+        """Return CVXOPT's x and y at this d, and Kd."""
+
+    def newton(self, damping: Array | float) -> Callable[[Array, Array], None]:
+        """Return a function that solves [P + damping, Aᵀ; A, 0] in place."""
+
+
+class DenseCurvature:
+    """A Gram block as CVXOPT's P, scaled by `unit`. It takes over the array K."""
+
+    extra = 0
+    refinement = 0
+
+    def __init__(self, K: Array, unit: float = 1.0) -> None:
+        # While sum(d) is fixed, moving the origin of the kernel's space changes only
+        # the linear term. At the rows' mean plus one new direction, the block is
+        # positive definite whenever the problem is convex.
+        size = len(K)
+        means = K.sum(axis=0) / size
+        spread = abs(K.trace() - means.sum()) / size or 1.0
+        self.offset = unit * means
+        self._ridge = unit * _RIDGE * (np.abs(K.diagonal()) + spread)
+        means -= (means.sum() + spread) / (2 * size)
+        K -= means
+        K -= means[:, None]
+        if unit != 1:
+            K *= unit
+        self.P = matrix(K.T)
+        self.A = matrix(1.0, (1, size))
+        self._block, self._factor = np.asarray(self.P).T, K
+
+    def start(self, d: Array) -> tuple[Array, Array, Array]:
+        return d, np.zeros(1), self._block @ d
+
+    def newton(self, damping: Array | float) -> Callable[[Array, Array], None]:
+        factor = self._factor
+        for ridge in (1, 1e2, 1e4):
+            factor[:] = self._block
+            factor.reshape(-1)[:: len(factor) + 1] += damping + ridge * self._ridge
+            try:
+                cholesky.factorise(factor)
+                break
+            except ArithmeticError:
+                if ridge == 1e4:
+                    raise
+        balance = cholesky.solve(factor, np.ones(len(factor)))
+        weight = balance.sum()
+
+        def solve(x: Array, y: Array) -> None:
+            y[0] = (balance @ x - y[0]) / weight
+            x[:] = cholesky.solve(factor, x - y[0])
+
+        return solve
+
+
+def is_convex(K: Array) -> bool:
+    """Say whether the dual on this block is convex, up to rounding. Overwrites K."""
+    allowance = 1e-7 * np.abs(K).max()
+    try:
+        DenseCurvature(K).newton(allowance)
+    except ArithmeticError:
+        return False
+    return True
+
+
+def solve_unbounded(K: Array, r: Array, total: float) -> Array | None:
+    """Return the best d without bounds, or None if the block is indefinite."""
+    curvature = DenseCurvature(K)
+
+    def kktsolver(scaling: object) -> Callable[..., None]:
+        solve = curvature.newton(0.0)
+        return lambda x, y, z: solve(view(x), view(y))
+
+    q = total * curvature.offset - r
+    try:
+        answer = solvers.qp(
+            curvature.P,
+            matrix(q - q[0]),
+            A=curvature.A,
+            b=matrix(total),
+            kktsolver=kktsolver,
+            options={"show_progress": False},
+        )
+    except ValueError:  # CVXOPT's report of a failed factorisation
+        return None
+    return view(answer["x"])
+
+
+class Interior(NamedTuple):
+    """Where the interior-point method ended."""
+
+    d: Array
+    slacks: Array  # the distances to the lower and the upper bounds
+    pressures: Array  # those bounds' Lagrange multipliers
+    duals: Array  # the equalities' Lagrange multipliers
+    steps: int
+
+
+def solve_bounded(
+    curvature: Curvature,
+    r: Array,
+    lower: Array,
+    upper: Array,
+    gap: float,
+    max_steps: int,
+    team: Team,
+) -> Interior | None:
+    """Return the best d in its box with sum(d) = 0, or None if CVXOPT cannot start."""
+    size, extra = len(r), curvature.extra
+    width = upper - lower
+    share = -lower.sum() / width.sum()
+    if not 1e-14 < share < 1 - 1e-14:
+        return None
+
+    def G(
+        u: matrix, v: matrix, alpha: float = 1, beta: float = 0, trans: str = "N"
+    ) -> None:
+        source, out = view(u), view(v)  # G = [-I; I], the two bounds
+        out *= beta
+        if trans == "N":
+            scaled = alpha * source[:size]
+            out[:size] -= scaled
+            out[size:] += scaled
+        else:
+            out[:size] += alpha * (source[size:] - source[:size])
+
+    def kktsolver(scaling: dict[str, matrix]) -> Callable[..., None]:
+        team.checkpoint()
+        inverse = view(scaling["di"]).reshape(2, size)
+        squared = inverse * inverse
+        newton = curvature.newton(squared[0] + squared[1])
+
+        def solve(x: matrix, y: matrix, z: matrix) -> None:
+            step, bounds = view(x), view(z).reshape(2, size)
+            step[:size] += squared[1] * bounds[1] - squared[0] * bounds[0]
+            newton(step, view(y))
+            bounds[0] += step[:size]
+            bounds[1] -= step[:size]
+            bounds *= -inverse
+
+        return solve
+
+    # From a start that meets every equation, only the duality gap is left to close.
+    slacks = np.outer([share, 1 - share], width)
+    x, y, pushed = curvature.start(lower + slacks[0])
+    gradient = pushed - r
+    y[-1] = -np.median(gradient)
+    gradient += y[-1]
+    padding = (np.abs(gradient) @ width / size + 1e-3 * width.mean()) / width
+    pressures = np.maximum([gradient, -gradient], 0) + padding
+    start = {"x": x, "y": y, "s": slacks.ravel(), "z": pressures.ravel()}
+    try:
+        with np.errstate(all="ignore"):
+            answer = solvers.qp(
+                curvature.P,
+                matrix(np.append(-r, np.zeros(extra))),
+                G,
+                matrix(np.append(-lower, upper)),
+                curvature.A,
+                matrix(0.0, (extra + 1, 1)),
+                kktsolver=kktsolver,
+                initvals={name: matrix(value) for name, value in start.items()},
+                options={
+                    "show_progress": False,
+                    "maxiters": int(min(max_steps, MOST_STEPS)),
+                    "abstol": float(gap),
+                    "reltol": 1e-11,
+                    "feastol": np.inf,
+                    "refinement": curvature.refinement,
+                },
+            )
+    except (ValueError, ArithmeticError):
+        return None
+    d, slacks, pressures, duals = (view(answer[name]) for name in "xszy")
+    if not np.isfinite(d).all():
+        return None
+    return Interior(
+        d[:size],
+        slacks.reshape(2, size),
+        pressures.reshape(2, size),
+        duals,
+        answer["iterations"],
+    )

@@ -1,0 +1,83 @@
+"""What a solver returns."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from skmargin._solvers import kkt
+from skmargin._solvers.dual import Dual
+from skmargin._typing import Array
+
+
+class Solution(NamedTuple):
+    """A dual's multipliers, and what is known of them."""
+
+    c: Array
+    intercept: float
+    violation: float
+    margin: float
+    solver: str
+    steps: int
+    weights: Array | None = None  # given where they are more exact than Vᵀc
+
+
+def dual_solution(dual: Dual) -> Solution:
+    """Verify and describe the current multipliers."""
+    violation = dual.verify()
+    intercept = kkt.intercept(dual.r, dual.c, dual.lower, dual.upper)
+    return Solution(
+        dual.c.copy(), intercept, violation, _margin(dual), dual.solver, dual.steps
+    )
+
+
+def primal_solution(dual: Dual, V: Array, weights: Array) -> Solution | None:
+    """Describe the multipliers by way of a weight vector, if it really is theirs.
+
+    On a column such as a timestamp, the rounding of c alone moves Vᵀc by more than any
+    tolerance allows. The solver's own weights do not suffer from that.
+    """
+    c, lower, upper = dual.c.copy(), dual.lower, dual.upper
+    support = c.nonzero()[0]
+    sizes = np.abs(c[support]) @ np.abs(V[support]) + 1e-300
+    free = dual.free
+    effects = np.vstack(
+        [V[free].T / sizes[:, None], np.ones(free.sum()) / np.abs(c).sum()]
+    )
+    mismatch = np.append((weights - c @ V) / sizes, 0)
+    c[free] += np.linalg.lstsq(effects, mismatch, rcond=1e-8)[0]
+    c = np.clip(c, lower, upper)
+    if not (np.abs(weights - c @ V) <= 1e-8 * sizes).all():
+        return None
+    state = (dual.t - V @ weights, c, lower, upper)
+    norm = math.sqrt(weights @ weights) if np.ptp(V @ weights) > 1e-9 else 0
+    margin = 2 / norm if norm else math.inf
+    return Solution(
+        c,
+        kkt.intercept(*state),
+        kkt.violation(*state),
+        margin,
+        "cvxopt",
+        dual.steps,
+        weights,
+    )
+
+
+def _margin(dual: Dual) -> float:
+    """Return 2 / |w|, from |w|² = cᵀKc."""
+    support = dual.c.nonzero()[0]
+    if not len(support):
+        return math.inf
+    c, t = dual.c[support], dual.t[support]
+    values = t - dual.r[support]
+    doubt = c * dual.error[support]
+    if doubt.any() and (
+        len(c) < 64 or math.sqrt(doubt @ doubt) > 1e-3 * abs(c @ values)
+    ):
+        dual.refresh(support[doubt != 0])
+        values = t - dual.r[support]
+    variation = values.max() - values.min()
+    if variation < 1e-9 and variation <= 1e-9 * np.abs(c).sum() * dual.spread:
+        return math.inf
+    squared_norm = float(c @ values)
+    return 2 / math.sqrt(squared_norm) if squared_norm > 0 else math.nan

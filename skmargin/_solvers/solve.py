@@ -1,0 +1,105 @@
+"""Solve one dual: screen with SMO, hand the rest to CVXOPT, verify in float64."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from skmargin._solvers.dual import Dual, Limits, Problem
+from skmargin._solvers.kkt import undecided
+from skmargin._solvers.polish import polish, polish_work
+from skmargin._solvers.screen import screen
+from skmargin._solvers.solution import Solution, dual_solution
+from skmargin._solvers.takeover import Takeover, block_limit
+from skmargin._solvers.whole import solve_whole
+from skmargin._typing import Array
+
+ALWAYS_POLISHED = 256  # undecided multipliers
+_POLISH_SHARE = 0.1  # of SMO's work, that a larger block may cost
+_PROMISED = 5e-8  # for a polished pair
+_ATTEMPTS = 12
+_FINEST_TARGET = 1e-13
+
+
+class NotSeparable(ValueError):
+    """A hard margin was asked of rows that have none."""
+
+
+def solve(
+    problem: Problem, limits: Limits, solver: str, start: Array | None = None
+) -> Solution:
+    """Return the best solution that `solver` finds, from the guess `start` if given."""
+    hard_margin = bool(np.isinf(problem.upper).any())
+    if hard_margin and solver == "smo" and limits.max_steps < 0:
+        solve(problem, limits, "auto")  # SMO alone takes for ever to see an overlap
+    dual = Dual(problem, limits, None if solver == "cvxopt" else start)
+    attempts = [solve_whole(dual)] if solver == "cvxopt" else _attempts(dual, solver)
+    best = None
+    for solution in attempts:
+        # A multiplier this large, reached by ascent, puts the two classes' convex
+        # hulls closer together than float64 can tell.
+        if hard_margin and np.abs(solution.c).max() > dual.ceiling / 2:
+            raise NotSeparable
+        if best is None or solution.violation <= max(best.violation, 1):
+            best = solution
+    assert best is not None
+    return best._replace(steps=dual.steps)
+
+
+def _attempts(dual: Dual, solver: str) -> Iterator[Solution]:
+    """Yield ever better solutions, until one meets `tol` or no better one is in reach."""
+    tol = dual.limits.tol
+    takeover = Takeover(dual)
+    most_steps = max(20_000_000, 1000 * len(dual.c))
+
+    def give_up(n_undecided: int) -> bool:
+        return dual.steps > most_steps or (
+            solver == "auto" and takeover.is_due(n_undecided)
+        )
+
+    for attempt in range(_ATTEMPTS):
+        # Stopping a little short leaves room for float32's error.
+        target = max(tol * (0.9 if attempt < 2 else 0.5), _FINEST_TARGET)
+        if attempt >= 2:
+            dual.dtype = np.float64
+        reached = screen(dual, target, give_up)
+        if solver == "smo" or not (reached or dual.steps_left):
+            solution = dual_solution(dual)
+        elif reached:
+            solution = _finish(dual, takeover)
+        else:
+            solution = takeover.run(
+                len(undecided(dual.r, dual.c, dual.lower, dual.upper))
+            )
+            if (
+                solution.violation > _PROMISED
+                and solution.violation <= tol
+                and solution.weights is None
+            ):
+                solution = _finish(dual, takeover)
+        yield solution
+        if solution.violation <= tol or not dual.steps_left or dual.steps > most_steps:
+            return
+        if takeover.exhausted and (takeover.runs > 1 or solution.violation > 1):
+            return
+
+
+def _finish(dual: Dual, takeover: Takeover) -> Solution:
+    """Let CVXOPT solve the undecided block that SMO has found, if it is small enough."""
+    n_free = np.count_nonzero(dual.free)
+    costly = (
+        n_free > ALWAYS_POLISHED and polish_work(n_free) > _POLISH_SHARE * dual.work
+    )
+    if costly or not dual.limits.polish:
+        return dual_solution(dual)
+    limit = block_limit(dual.limits.memory)
+    for _ in range(3):  # a row that was left out may turn out to violate
+        settled = polish(dual, limit, sharpen=True)
+        solution = dual_solution(dual)
+        if solution.violation <= _PROMISED or n_free > ALWAYS_POLISHED:
+            return solution
+        if not settled:
+            break
+    if settled or takeover.exhausted:
+        return solution
+    retried = takeover.run(len(dual.contenders(solution.violation)))
+    return retried if retried.violation < solution.violation else solution

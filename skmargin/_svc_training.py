@@ -1,0 +1,111 @@
+"""Train a support vector classifier: from weighted rows to each pair's solution."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+from skmargin._distinct import Distinct
+from skmargin._kernels.gram import Gram
+from skmargin._kernels.vector import LinearGram
+from skmargin._pairs import Pair, map_pairs
+from skmargin._probability import pair_slope
+from skmargin._solvers.dual import Limits
+from skmargin._solvers.solution import Solution
+from skmargin._solvers.solve import solve
+from skmargin._typing import Array
+
+
+class FittedPair(NamedTuple):
+    """A pair's dual solution, in the terms of the caller's features."""
+
+    solution: Solution
+    intercept: float
+    weights: Any  # one row, for the linear kernel
+    slope: float  # of the probability's sigmoid
+
+
+class Training(NamedTuple):
+    """Everything that the pairs of one fit share."""
+
+    gram: Gram
+    distinct: Distinct
+    bounds: Array
+    solver: str
+    start: Array | None  # multipliers in SVC's layout
+    folds: Array | None  # for probabilities
+    sparse_weights: bool
+
+    def fit(
+        self,
+        pairs: list[Pair],
+        limits: Limits,
+        classes: Array,
+        advance: Callable[[float], None],
+    ) -> list[FittedPair]:
+        """Solve every pair."""
+
+        def fit_pair(pair: Pair, share: Limits) -> FittedPair:
+            done = 0.0
+
+            def report(fraction: float) -> None:
+                nonlocal done
+                advance(max(fraction - done, 0))
+                done = max(done, fraction)
+
+            fitted = self._fit_pair(pair, share._replace(report=report))
+            report(1.0)
+            return fitted
+
+        return map_pairs(fit_pair, pairs, limits, classes)
+
+    def _fit_pair(self, pair: Pair, limits: Limits) -> FittedPair:
+        problem = pair.problem(self.gram, self.distinct.rows, self.bounds)
+        slope = 1.0
+        if pair.is_contested:
+            start = None if self.start is None else pair.read(self.start)
+            solution = solve(problem, limits, self.solver, start)
+            if self.folds is not None:
+                folds, weights = (
+                    self.folds[pair.members],
+                    self.distinct.weights[pair.members],
+                )
+                slope = pair_slope(problem, solution, folds, weights, limits)
+        else:  # a class with rows beats one without
+            side = float(problem.t[0]) if len(problem.t) else 0.0
+            solution = Solution(np.zeros(len(problem.t)), side, 0.0, np.inf, "none", 0)
+        if not isinstance(self.gram, LinearGram):
+            return FittedPair(solution, solution.intercept, None, slope)
+        w, at_origin = self.gram.hyperplane(problem.ids, solution.c, solution.weights)
+        row = sparse.csr_matrix(w[None]) if self.sparse_weights else w
+        return FittedPair(solution, solution.intercept + at_origin, row, slope)
+
+
+def warn_if_unconverged(
+    violations: Array, steps: Array, tol: float, max_iter: int, solver: str
+) -> bool:
+    """Keep the promise of `tol`: say how far a fit got, and what to do about it."""
+    worst = float(violations.max())
+    reached = f"The KKT violation is {worst:.3g}, and tol is {tol:.3g}."
+    if (
+        max_iter >= 0
+        and ((steps >= max_iter) & ((violations > tol) | (steps > 0))).any()
+    ):
+        message = (
+            f"Solver terminated early (max_iter={max_iter}).  Consider pre-processing "
+            f"your data with StandardScaler or MinMaxScaler. {reached} A larger "
+            "max_iter lets the fit go on."
+        )
+    elif worst > tol:
+        remedy = "use solver='auto', " if solver != "auto" else ""
+        message = (
+            f"{reached} The problem is too badly conditioned to get closer in float64: "
+            f"{remedy}scale the features (with StandardScaler, say), lower C or raise tol."
+        )
+    else:
+        return False
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return True
