@@ -3,7 +3,7 @@
 import numpy as np
 
 from skmargin._jit import jit
-from skmargin._kernels.cache import ColumnCache
+from skmargin._kernels.cache import with_cache
 from skmargin._kernels.gram import Gram, spans
 from skmargin._threads import Team
 from skmargin._typing import Array
@@ -21,8 +21,8 @@ class DualPerceptron:
     def __init__(
         self, gram: Gram, ids: Array, steps: Array, memory: float, team: Team
     ) -> None:
-        self._gram, self._ids, self._steps, self._team = gram, ids, steps, team
-        self._cache = ColumnCache(gram, ids, np.float64, memory, team)
+        self._ids, self._steps, self._team = ids, steps, team
+        self._gram = with_cache(gram, ids, np.float64, memory)
         self._c = np.zeros(steps.shape)
         self._lag = np.zeros(steps.shape)  # each step times the visits before it
         self._scores = np.zeros(steps.shape)
@@ -46,7 +46,7 @@ class DualPerceptron:
                 rows, taken = rows[wrong], taken[wrong]
                 self._c[rows] += taken
                 self._lag[rows] += taken * (self._visits + wrong)[:, None]
-                self._scores += self._cache.product(rows, taken) + taken.sum(axis=0)
+                self._scores += taken.sum(axis=0) + self._gram.product(self._ids, self._ids[rows], taken, np.float64, self._team)
                 mistakes += np.count_nonzero(taken, axis=0)
             self._visits += part.stop - part.start
         self.learning &= mistakes > 0

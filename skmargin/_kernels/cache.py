@@ -2,59 +2,78 @@
 
 import numpy as np
 
-from skmargin._kernels.gram import Gram, spans
-from skmargin._kernels.stored import sum_rows
+from skmargin._jit import read_only
+from skmargin._kernels.gram import Filler, Gram, spans
+from skmargin._kernels.stored import gather, sum_rows
 from skmargin._threads import Team
-from skmargin._typing import Array
+from skmargin._typing import Array, Index
 
-_WORTH_KEEPING = 0.8  # an entry's work; storing and reading it back costs about this
-_COLUMNS_AT_ONCE = 256
+import os
+_WORTH_KEEPING = float(os.environ.get("KEEP", 1.2))  # an entry's work; storing it in fresh memory costs about this
+_FEWEST_SLOTS = 512
 
 
-class ColumnCache:
-    """Products with K[ids, ids] that compute a column again only if it was evicted."""
+def with_cache(gram: Gram, ids: Array, dtype: type, memory: float) -> Gram:
+    """Return a view of K[ids, ids] that caches its columns, where that pays."""
+    size = len(ids)
+    slots = min(size, int(memory / (size * np.dtype(dtype).itemsize)))
+    costly = gram.product_work(size, size) > _WORTH_KEEPING * size**2
+    if costly and slots >= min(size, _FEWEST_SLOTS):
+        return ColumnCache(gram, ids, dtype, slots)
+    return gram
 
-    def __init__(
-        self, gram: Gram, ids: Array, dtype: type, memory: float, team: Team
-    ) -> None:
-        self._gram, self._ids, self._dtype, self._team = gram, ids, dtype, team
-        size = len(ids)
-        slots = min(size, int(memory / (size * np.dtype(dtype).itemsize)))
-        entry_work = gram.product_work(size, size) / size**2
-        if entry_work < _WORTH_KEEPING or slots < min(size, _COLUMNS_AT_ONCE):
-            slots = 0
-        self._store = np.empty((slots, size), dtype)  # only used pages take memory
-        self._slot = np.full(size if slots else 0, -1)
-        self._owner = np.full(slots, -1)
-        self._last_use = np.arange(-slots, 0)  # empty slots fill in order
+
+class ColumnCache(Gram):
+    """Products store the columns that they use; blocks only read them."""
+
+    def __init__(self, source: Gram, ids: Array, dtype: type, slots: int) -> None:
+        self._source, self._ids, self._dtype = source, ids, dtype
+        self.slots, self.entry_work = slots, source.entry_work / 4
+        self._position = np.empty(ids.max() + 1, np.intp)
+        self._position[ids] = np.arange(len(ids))
         self._clock = 0
-        self.nbytes = self._store.nbytes
+        self.clear()
 
-    def product(self, columns: Array, weights: Array) -> Array:
-        """Return K[ids, ids[columns]] @ weights."""
-        ids = self._ids
-        if not len(self._store):
-            return self._gram.product(
-                ids, ids[columns], weights, self._dtype, self._team
-            )
-        total = np.zeros((len(ids), *weights.shape[1:]))
-        for part in spans(len(columns), len(self._store)):
-            total += sum_rows(
-                self._store, self._fetch(columns[part]), weights[part], self._team
-            )
-        return total
+    def clear(self) -> None:
+        """Give the memory back. Pages take none until they are written."""
+        self._store = np.empty((self.slots, len(self._ids)), self._dtype)
+        self._slot = np.full(len(self._ids), -1)
+        self._owner = np.full(self.slots, -1)
+        self._last_use = np.zeros(self.slots, np.intp)
 
-    def _fetch(self, columns: Array) -> Array:
+    def against(self, columns: Index, dtype: type) -> Filler:
+        positions = self._position[columns]
+        compute = self._source.against(columns, dtype)
+
+        def fill(rows: Index, tile: Array) -> None:
+            slots = self._slot[self._position[rows]]
+            missing = (slots < 0).nonzero()[0]
+            if len(missing) == len(slots):
+                return compute(rows, tile)
+            gather(read_only(self._store), np.maximum(slots, 0), positions, tile)
+            if len(missing):
+                fresh = np.empty((len(missing), len(positions)), dtype)
+                compute(np.asarray(rows)[missing], fresh)
+                tile[missing] = fresh
+
+        return fill
+
+    def product(self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team) -> Array:
+        total = np.zeros((len(self._ids), *weights.shape[1:]))
+        for part in spans(len(columns), self.slots):
+            slots = self._fetch(self._position[columns[part]], team)
+            total += sum_rows(self._store, slots, weights[part], team)
+        return total[self._position[rows]]
+
+    def _fetch(self, columns: Array, team: Team) -> Array:
         self._clock += 1
         slots = self._slot[columns]
         self._last_use[slots[slots >= 0]] = self._clock
         if len(missing := columns[slots < 0]):
-            freed = np.sort(np.argsort(self._last_use, kind="stable")[: len(missing)])
+            freed = np.argsort(self._last_use, kind="stable")[: len(missing)]
             evicted = self._owner[freed]
             self._slot[evicted[evicted >= 0]] = -1
             self._slot[missing], self._owner[freed] = freed, missing
             self._last_use[freed] = self._clock
-            self._gram.write_columns(
-                self._ids, self._ids[missing], self._store, freed, self._team
-            )
+            self._source.write_columns(self._ids, self._ids[missing], self._store, freed, team)
         return self._slot[columns]

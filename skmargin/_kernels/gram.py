@@ -34,6 +34,7 @@ class Gram(ABC):
 
     entry_work: float = 1.0
     rank: float = math.inf  # an upper bound
+    typical = 1.0  # size of an entry
     is_linear = False
     nbytes = 0  # of cache_size, for values computed ahead
     screening_dtype: type = np.float64  # the narrowest type that is of any use

@@ -17,6 +17,7 @@ class StoredGram(Gram):
 
     def __init__(self, matrix: Array, nbytes: int = 0) -> None:
         self.matrix, self.nbytes = read_only(matrix), nbytes
+        self.typical = float(np.abs(matrix.diagonal()).max(initial=0))
 
     def against(self, columns: Index, dtype: type) -> Filler:
         n_rows, n_columns = self.matrix.shape

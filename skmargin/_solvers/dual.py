@@ -13,9 +13,11 @@ from skmargin._threads import Team
 from skmargin._typing import Array
 
 EXACT = 1e-9  # the violation that CVXOPT's step aims for
+PROMISED = 5e-8  # and the one that it must reach on well-scaled data
 _NEGLIGIBLE_ERROR = 1e-10
 # Multipliers times kernel values beyond this leave float64 no digits for a residual.
 _RESOLUTION = 4e12
+_SINGLE_RESOLUTION = 3e5
 
 
 class Problem(NamedTuple):
@@ -26,6 +28,16 @@ class Problem(NamedTuple):
     t: Array
     lower: Array
     upper: Array
+
+    @property
+    def strain(self) -> float:
+        """How large the terms of a residual may get, whose sum is about 1."""
+        return float(max(self.upper.max(), -self.lower.min())) * (self.gram.typical or 1)
+
+    @property
+    def dtype(self) -> type:
+        """The type to screen in. Under strain, float32's rounding makes K indefinite."""
+        return self.gram.screening_dtype if self.strain < _SINGLE_RESOLUTION else np.float64
 
 
 class Limits(NamedTuple):
@@ -47,31 +59,41 @@ class Dual:
         self.gram, self.ids, self.t, self.lower, self.upper = problem
         self.limits = limits
         self.team = limits.team
-        self.dtype = self.gram.screening_dtype
+        self.dtype = problem.dtype
         self.c = np.zeros(len(self.t))
         self.r = self.t.copy()
         self.error = np.zeros(len(self.t))
         self.steps = 0
         self.work = 0.0
         self.solver = "smo"
+        self.strain = problem.strain
+        # The low-rank form of a linear kernel never adds those terms up.
+        if self.strain > _RESOLUTION / 100 and (self.strain > 1e40 or self.features is None):
+            self.lower = np.maximum(self.lower, -self.ceiling)
+            self.upper = np.minimum(self.upper, self.ceiling)
         if start is not None:
-            self._start_from(start)
+            self.start_from(start)
 
-    def _start_from(self, start: Array) -> None:
+    def start_from(self, start: Array) -> None:
         """Fit any guess into the box, and keep as much of it as helps."""
         c = np.clip(start, self.lower, self.upper)
         c = kkt.rebalance(c, self.lower, self.upper, 0.0)
         everything = np.arange(len(c))
         pushed = self.product(everything, everything, c, self.dtype)
-        gain, cost = self.t @ c, c @ pushed
+        gain, cost = float(self.t @ c), float(c @ pushed)
         scale = gain / cost if cost > 2 * gain else 1.0
         self.c, self.r = scale * c, self.t - scale * pushed
-        self.error += self.gram.rounding(self.ids, self.ids, self.c, self.dtype)
+        self.error = self.gram.rounding(self.ids, self.ids, self.c, self.dtype)
 
     @property
     def violation(self) -> float:
         """The KKT violation; exact after `verify`."""
         return kkt.violation(self.r, self.c, self.lower, self.upper)
+
+    @property
+    def noise(self) -> float:
+        """The least violation that float64 can vouch for."""
+        return 2e-16 * self.gram.typical * math.sqrt(self.c @ self.c)
 
     @property
     def free(self) -> Array:

@@ -47,9 +47,9 @@ def solve_family(
     contested = upper.any(axis=2) & lower.any(axis=2)
     family.intercepts[:], family.violations[~contested] = sides, 0
 
-    block_bytes = len(ids) ** 2 * np.dtype(gram.screening_dtype).itemsize
+    block_bytes = len(ids) ** 2 * np.dtype(problem.dtype).itemsize
     shared = (
-        solver != "cvxopt" and block_bytes <= limits.memory and np.isfinite(upper).all()
+        solver != "cvxopt" and block_bytes <= limits.memory and problem.strain < 1e10
     )
     if shared:
         _screen_together(problem, limits, solver, start, family)
@@ -95,7 +95,7 @@ def _screen_together(
     """Run SMO along each path until it crawls, all on one block."""
     gram, ids, t, lower, upper = problem
     team, size = limits.team, len(ids)
-    K = gram.block(ids, ids, gram.screening_dtype, team)
+    K = gram.block(ids, ids, problem.dtype, team)
     per_call = int(WORK_PER_CALL / step_work(size))
     target = max(0.8 * limits.tol, 1e-6)
 

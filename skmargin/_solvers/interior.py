@@ -17,16 +17,13 @@ def interior_work(n_rows: int, rank: float) -> float:
 
 
 def interior_point(
-    dual: Dual, rows: Array, factor: Array | None, max_steps: int
+    dual: Dual, rows: Array, factor: Array | None, max_steps: int, precision: float = 0
 ) -> tuple[Array, Array | None, int] | None:
     """Optimise over `rows`, from their Gram block or from V with K = VVᵀ.
 
     Returns their multipliers, the weights in V's terms, and the steps taken.
     """
-    c = dual.c[rows]
-    reach = np.maximum(dual.ceiling, np.abs(c))
-    lower = np.maximum(dual.lower[rows], -reach)
-    upper = np.minimum(dual.upper[rows], reach)
+    c, lower, upper = dual.c[rows], dual.lower[rows], dual.upper[rows]
     unit = float((upper - lower).mean())  # CVXOPT works best on a box of size 1
     curvature: DenseCurvature | FactorCurvature
     if factor is None:
@@ -38,18 +35,20 @@ def interior_point(
         weights = dual.c @ factor
         r = dual.t[rows] - part @ weights
         curvature = FactorCurvature(part, unit)
-    gap = 1e-12 * np.abs(c).sum() / unit
+    gap = precision * np.abs(c).sum() / unit
     end = solve_bounded(
         curvature, r, (lower - c) / unit, (upper - c) / unit, gap, max_steps, dual.team
     )
     if end is None:
         return None
     found = np.clip(c + unit * end.d, lower, upper)
-    if end.steps < max_steps:
+    # Far from the optimum, slacks and pressures do not yet tell the bounds.
+    gap = unit * np.vdot(end.slacks, end.pressures)
+    if end.steps < max_steps and gap < 1e-6 * (np.abs(found).sum() + np.abs(c).sum()):
         found = _onto_bounds(found, lower, upper, end, unit)
     if weights is not None:
         weights += end.duals[:-1]
-    return rebalance(found, lower, upper, c.sum()), weights, end.steps
+    return rebalance(found, lower, upper, c.sum(), end.pressures.max(axis=0)), weights, end.steps
 
 
 def _onto_bounds(

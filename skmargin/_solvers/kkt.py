@@ -73,16 +73,16 @@ def undecided(r: Array, c: Array, lower: Array, upper: Array) -> Array:
     return contenders(r, np.zeros(len(r)), c, lower, upper, 0.0)
 
 
-def rebalance(c: Array, lower: Array, upper: Array, total: float) -> Array:
-    """Restore sum(c) = total inside the box, moving only free multipliers if they do."""
+def rebalance(c: Array, lower: Array, upper: Array, total: float, reluctance: Array | None = None) -> Array:
+    """Restore sum(c) = total inside the box, taking as few off a bound as it can."""
     missing = total - c.sum()
     if abs(missing) <= 1e-15 * np.abs(c).sum():
         return c
-    room = np.minimum(
-        upper - c if missing > 0 else c - lower, np.abs(c).sum() + abs(missing)
-    )
-    free_room = room * ((c > lower) & (c < upper))
-    for share in (free_room, room * (c != 0), room):
-        if share.sum() >= abs(missing):
-            return np.clip(c + missing * (share / share.sum()), lower, upper)
-    return c
+    room = np.minimum(upper - c if missing > 0 else c - lower, np.abs(c).sum() + abs(missing))
+    free = (c > lower) & (c < upper)
+    if (free_room := room @ free) >= abs(missing):
+        return np.clip(c + missing / free_room * room * free, lower, upper)
+    order = np.lexsort((c == 0 if reluctance is None else reluctance, ~free))
+    taken = np.empty(len(c))
+    taken[order] = np.clip(abs(missing) - (room[order].cumsum() - room[order]), 0, room[order])
+    return np.clip(c + np.sign(missing) * taken, lower, upper)

@@ -47,8 +47,6 @@ class FactorCurvature:
     accurate where Vᵀd itself would cancel, as it does on columns of very unequal size.
     """
 
-    refinement = 1
-
     def __init__(self, V: Array, unit: float) -> None:
         self._size, self.extra = V.shape
         self._V, self._unit = V, unit
@@ -71,10 +69,8 @@ class FactorCurvature:
             out[:size] += self._scatter(alpha * source)
             out[size:] -= alpha * source[:-1]
 
-    def start(self, d: Array) -> tuple[Array, Array, Array]:
-        v = d @ self._V
-        y = np.append(self._unit * v, 0.0)
-        return np.append(d, v), y, self._scatter(y)
+    def push(self, d: Array) -> float:
+        return 0.0
 
     def newton(self, damping: Array | float) -> Callable[[Array, Array], None]:
         size, unit = self._size, self._unit

@@ -17,8 +17,9 @@ from skmargin._solvers import cholesky
 from skmargin._threads import Team
 from skmargin._typing import Array
 
-MOST_STEPS = 200
-_RIDGE = 1e-14  # relative; copes with the singular blocks that equal rows give
+_MOST_STEPS = 120
+_STALL = 12  # steps without a change in the scaling
+_RIDGE = 1e-15  # relative; copes with the singular blocks that equal rows give
 
 
 def view(vector: matrix) -> Array:
@@ -30,12 +31,11 @@ class Curvature(Protocol):
     """The quadratic term and the equalities, in the form that CVXOPT takes them."""
 
     extra: int  # variables and equalities besides d and sum(d) = total
-    refinement: int
     P: Any
     A: Any
 
-    def start(self, d: Array) -> tuple[Array, Array, Array]:
-        """Return CVXOPT's x and y at this d, and Kd."""
+    def push(self, d: Array) -> Array | float:
+        """Return the first rows of Px, where x is d with zeros for the extras."""
 
     def newton(self, damping: Array | float) -> Callable[[Array, Array], None]:
         """Return a function that solves [P + damping, Aᵀ; A, 0] in place."""
@@ -45,7 +45,6 @@ class DenseCurvature:
     """A Gram block as CVXOPT's P, scaled by `unit`. It takes over the array K."""
 
     extra = 0
-    refinement = 0
 
     def __init__(self, K: Array, unit: float = 1.0) -> None:
         # While sum(d) is fixed, moving the origin of the kernel's space changes only
@@ -65,19 +64,19 @@ class DenseCurvature:
         self.A = matrix(1.0, (1, size))
         self._block, self._factor = np.asarray(self.P).T, K
 
-    def start(self, d: Array) -> tuple[Array, Array, Array]:
-        return d, np.zeros(1), self._block @ d
+    def push(self, d: Array) -> Array:
+        return self._block @ d
 
     def newton(self, damping: Array | float) -> Callable[[Array, Array], None]:
         factor = self._factor
-        for ridge in (1, 1e2, 1e4):
+        for ridge in (1, 30, 1e3, 1e5):
             factor[:] = self._block
             factor.reshape(-1)[:: len(factor) + 1] += damping + ridge * self._ridge
             try:
                 cholesky.factorise(factor)
                 break
             except ArithmeticError:
-                if ridge == 1e4:
+                if ridge == 1e5:
                     raise
         balance = cholesky.solve(factor, np.ones(len(factor)))
         weight = balance.sum()
@@ -160,9 +159,14 @@ def solve_bounded(
         else:
             out[:size] += alpha * (source[size:] - source[:size])
 
+    history: list[Array] = []
+
     def kktsolver(scaling: dict[str, matrix]) -> Callable[..., None]:
         team.checkpoint()
         inverse = view(scaling["di"]).reshape(2, size)
+        history.append(np.log2([inverse.min(), inverse.max()]))
+        if len(history) > _STALL and np.ptp(history[-_STALL:], axis=0).max() < 1.5:
+            raise ArithmeticError("Rounding has stalled it.")  # CVXOPT returns its iterate
         squared = inverse * inverse
         newton = curvature.newton(squared[0] + squared[1])
 
@@ -176,15 +180,17 @@ def solve_bounded(
 
         return solve
 
-    # From a start that meets every equation, only the duality gap is left to close.
+    # Start mid-box, with pressures that balance the gradient there.
     slacks = np.outer([share, 1 - share], width)
-    x, y, pushed = curvature.start(lower + slacks[0])
-    gradient = pushed - r
-    y[-1] = -np.median(gradient)
-    gradient += y[-1]
-    padding = (np.abs(gradient) @ width / size + 1e-3 * width.mean()) / width
-    pressures = np.maximum([gradient, -gradient], 0) + padding
-    start = {"x": x, "y": y, "s": slacks.ravel(), "z": pressures.ravel()}
+    pull = r - curvature.push(lower + slacks[0])
+    level = np.median(pull)
+    padding = (np.abs(pull - level) + 1) @ width / size / width
+    start = {
+        "x": np.append(lower + slacks[0], np.zeros(extra)),
+        "y": np.append(np.zeros(extra), level),
+        "s": slacks.ravel(),
+        "z": (np.maximum([level - pull, pull - level], 0) + padding).ravel(),
+    }
     try:
         with np.errstate(all="ignore"):
             answer = solvers.qp(
@@ -198,11 +204,10 @@ def solve_bounded(
                 initvals={name: matrix(value) for name, value in start.items()},
                 options={
                     "show_progress": False,
-                    "maxiters": int(min(max_steps, MOST_STEPS)),
+                    "maxiters": int(min(max_steps, _MOST_STEPS)),
                     "abstol": float(gap),
                     "reltol": 1e-11,
                     "feastol": np.inf,
-                    "refinement": curvature.refinement,
                 },
             )
     except (ValueError, ArithmeticError):

@@ -60,9 +60,13 @@ def smo(
         if taken == 0:
             break
         steps += taken
-        length += length // 2
+        length = min(length + length // 2, budget)
+        drift, largest = 0.0, 0
         for k in range(m):
             moved[k], c[active[k]] = moved[k] - c[active[k]], moved[k]
+            drift += moved[k]
+            largest = k if abs(moved[k]) > abs(moved[largest]) else largest
+        moved[largest] -= drift  # or carrying on would magnify the rounding of sum(c)
         add_rows(K, active[:m], moved, pushed)
         for k in range(n):
             r[k] -= pushed[k]
@@ -83,7 +87,7 @@ def _carry_on(
 ) -> None:
     """Search along a phase's net move, which is where zigzagging steps were heading."""
     slope = curvature = 0.0
-    reach = 1e4  # further, and the rounding in `moved` would unbalance sum(c)
+    reach = 1e6
     for k in range(len(rows)):
         row, move = rows[k], moved[k]
         if move != 0:

@@ -22,9 +22,14 @@ class Solution(NamedTuple):
     weights: Array | None = None  # given where they are more exact than Vᵀc
 
 
+def better(earlier: Solution | None, later: Solution) -> Solution:
+    """Choose by violation near the optimum. Far from it, that says little."""
+    return earlier if earlier and earlier.violation < min(later.violation, 1) else later
+
+
 def dual_solution(dual: Dual) -> Solution:
     """Verify and describe the current multipliers."""
-    violation = dual.verify()
+    violation = max(dual.verify(), dual.noise)
     intercept = kkt.intercept(dual.r, dual.c, dual.lower, dual.upper)
     return Solution(
         dual.c.copy(), intercept, violation, _margin(dual), dual.solver, dual.steps
@@ -39,13 +44,16 @@ def primal_solution(dual: Dual, V: Array, weights: Array) -> Solution | None:
     """
     c, lower, upper = dual.c.copy(), dual.lower, dual.upper
     support = c.nonzero()[0]
+    if not len(support):
+        return None
     sizes = np.abs(c[support]) @ np.abs(V[support]) + 1e-300
     free = dual.free
-    effects = np.vstack(
-        [V[free].T / sizes[:, None], np.ones(free.sum()) / np.abs(c).sum()]
-    )
-    mismatch = np.append((weights - c @ V) / sizes, 0)
-    c[free] += np.linalg.lstsq(effects, mismatch, rcond=1e-8)[0]
+    # Move the free multipliers to match, most closely in the columns that count most.
+    scales = np.append(size := np.abs(V[support]).max(axis=0), size.max() ** 2)
+    effects = np.vstack([V[free].T, np.ones(free.sum())]) * scales[:, None]
+    mismatch = np.append(weights - c @ V, -c.sum()) * scales
+    room = np.sqrt(np.minimum(c - lower, upper - c)[free])
+    c[free] += room * np.linalg.lstsq(effects * room, mismatch, rcond=1e-14)[0]
     c = np.clip(c, lower, upper)
     if not (np.abs(weights - c @ V) <= 1e-8 * sizes).all():
         return None

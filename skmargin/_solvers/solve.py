@@ -4,18 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from skmargin._solvers.dual import Dual, Limits, Problem
-from skmargin._solvers.kkt import undecided
+from skmargin._solvers.dual import PROMISED, Dual, Limits, Problem
+from skmargin._solvers.kkt import undecided, violation
 from skmargin._solvers.polish import polish, polish_work
 from skmargin._solvers.screen import screen
-from skmargin._solvers.solution import Solution, dual_solution
+from skmargin._solvers.solution import Solution, better, dual_solution
 from skmargin._solvers.takeover import Takeover, block_limit
 from skmargin._solvers.whole import solve_whole
 from skmargin._typing import Array
 
 ALWAYS_POLISHED = 256  # undecided multipliers
 _POLISH_SHARE = 0.1  # of SMO's work, that a larger block may cost
-_PROMISED = 5e-8  # for a polished pair
 _ATTEMPTS = 12
 _FINEST_TARGET = 1e-13
 
@@ -39,9 +38,12 @@ def solve(
         # hulls closer together than float64 can tell.
         if hard_margin and np.abs(solution.c).max() > dual.ceiling / 2:
             raise NotSeparable
-        if best is None or solution.violation <= max(best.violation, 1):
-            best = solution
+        best = better(best, solution)
     assert best is not None
+    if dual.upper is not problem.upper and np.abs(best.c).max() == dual.ceiling:
+        dual.refresh(np.arange(len(best.c)))  # the true bounds allow more
+        beyond = violation(dual.r, dual.c, problem.lower, problem.upper)
+        best = best._replace(violation=max(best.violation, beyond))
     return best._replace(steps=dual.steps)
 
 
@@ -71,7 +73,7 @@ def _attempts(dual: Dual, solver: str) -> Iterator[Solution]:
                 len(undecided(dual.r, dual.c, dual.lower, dual.upper))
             )
             if (
-                solution.violation > _PROMISED
+                solution.violation > PROMISED
                 and solution.violation <= tol
                 and solution.weights is None
             ):
@@ -79,7 +81,8 @@ def _attempts(dual: Dual, solver: str) -> Iterator[Solution]:
         yield solution
         if solution.violation <= tol or not dual.steps_left or dual.steps > most_steps:
             return
-        if takeover.exhausted and (takeover.runs > 1 or solution.violation > 1):
+        at_noise = attempt > 1 and solution.violation < 300 * dual.noise
+        if takeover.exhausted > 1 or at_noise:
             return
 
 
@@ -95,11 +98,10 @@ def _finish(dual: Dual, takeover: Takeover) -> Solution:
     for _ in range(3):  # a row that was left out may turn out to violate
         settled = polish(dual, limit, sharpen=True)
         solution = dual_solution(dual)
-        if solution.violation <= _PROMISED or n_free > ALWAYS_POLISHED:
+        if solution.violation <= PROMISED or n_free > ALWAYS_POLISHED:
             return solution
         if not settled:
             break
-    if settled or takeover.exhausted:
+    if solution.violation <= dual.limits.tol and (settled or takeover.exhausted):
         return solution
-    retried = takeover.run(len(dual.contenders(solution.violation)))
-    return retried if retried.violation < solution.violation else solution
+    return better(solution, takeover.run(len(dual.contenders(solution.violation))))

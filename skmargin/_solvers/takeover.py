@@ -1,6 +1,7 @@
 """Decide when SMO is crawling, and what CVXOPT gets in its place."""
 
 import math
+import sys
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from skmargin._solvers.dual import Dual
 from skmargin._solvers.interior import interior_point, interior_work
 from skmargin._solvers.low_rank import pivoted_factor
 from skmargin._solvers.polish import polish
-from skmargin._solvers.qp import MOST_STEPS
 from skmargin._solvers.smo import step_work
 from skmargin._solvers.solution import Solution, dual_solution, primal_solution
 from skmargin._typing import Array
@@ -36,7 +36,7 @@ class Takeover:
     def __init__(self, dual: Dual) -> None:
         self.dual = dual
         self.runs = 0
-        self.exhausted = False  # the last solve had every row and ran to its end
+        self.exhausted = 0  # solves that had every row
         self._rows = 0
         self._work, self._steps = dual.work, dual.steps
         self._factor: Array | None = None
@@ -53,28 +53,37 @@ class Takeover:
         share = _PATIENCE * interior_work(size, dual.gram.rank)
         return dual.work - self._work > share * 2**self.runs
 
-    def run(self, n_undecided: int, max_steps: int = MOST_STEPS) -> Solution:
-        """Solve for the undecided rows and their neighbours, and polish the result."""
+    def run(self, n_undecided: int, alone: bool = False) -> Solution:
+        """Solve for the undecided rows and their neighbours, and polish the result.
+
+        `alone` keeps SMO out of it, and counts interior-point steps against the limit.
+        """
         dual = self.dual
         size, limit = self._size(n_undecided), block_limit(dual.limits.memory)
+        if dual.verify() > 1e3:  # rounding may have led SMO astray
+            dual.dtype = np.float64
+            dual.start_from(dual.c)
         factor = self._low_rank_factor(size)
         rows = self._nearest(size if factor is not None else min(size, limit))
         self._rows, self.runs = size, self.runs + 1
         primal = None
-        if found := interior_point(dual, rows, factor, max_steps):
-            c, weights, _ = found
+        precision = 1e-15 if self.runs > 1 else 1e-12 * min(dual.violation, 1)
+        max_steps = dual.steps_left if alone else sys.maxsize
+        if found := interior_point(dual, rows, factor, max_steps, precision):
+            c, weights, steps = found
+            dual.steps += steps * alone
             if factor is not None or self._improves(rows, c):
                 dual.move(rows, c)
                 dual.solver = "cvxopt"
-                self.exhausted = len(rows) == len(dual.c)
+                self.exhausted += len(rows) == len(dual.c)
             if weights is not None and factor is not None and factor is dual.features:
                 primal = primal_solution(dual, factor, weights)
         dual.verify()
         if self.exhausted or dual.violation < 0.1:
-            polish(dual, limit, sharpen=False)
+            polish(dual, limit, sharpen=not alone)
         solution = dual_solution(dual)
         self._work, self._steps = dual.work, dual.steps
-        if primal and solution.violation > max(primal.violation, 1e-8):
+        if primal and solution.violation > max(primal.violation, dual.limits.tol / 100):
             return primal
         return solution
 
@@ -106,7 +115,8 @@ class Takeover:
         columns = int(
             min(size / 2, affordable, dual.limits.memory / (16 * n_rows), 2000)
         )
-        if self._factor is None and size > 300 and columns > 2 * self._columns_tried:
+        worthwhile = size > 300 or dual.strain > 1e6  # the factor is also more stable
+        if self._factor is None and worthwhile and columns > 2 * self._columns_tried:
             self._factor, self._columns_tried = pivoted_factor(dual, columns), columns
         return self._factor
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from skmargin._solvers.dual import Dual
+from skmargin._solvers.dual import PROMISED, Dual
 from skmargin._solvers.interior import interior_point
 from skmargin._solvers.polish import polish
-from skmargin._solvers.qp import MOST_STEPS, is_convex
-from skmargin._solvers.solution import Solution, dual_solution
+from skmargin._solvers.qp import is_convex
+from skmargin._solvers.solution import Solution, better, dual_solution
 from skmargin._solvers.takeover import Takeover
 
 MOST_ROWS = 10_000
@@ -30,18 +30,22 @@ def solve_whole(dual: Dual) -> Solution:
         multipliers, _, dual.steps = found
         dual.move(rows, multipliers)
         dual.verify()
-    if not dual.steps_left:
-        return dual_solution(dual)
-    polish(dual, len(rows), sharpen=False)
+    if dual.steps_left:
+        polish(dual, len(rows), sharpen=False)
     solution = dual_solution(dual)
-    if solution.violation <= dual.limits.tol:
-        return solution
-    if dual.features is not None:  # the Gram matrix has rounded a small column away
-        return Takeover(dual).run(len(rows), min(dual.steps_left, MOST_STEPS))
-    if not is_convex(dual.block(rows, np.float64)):
+    if solution.violation > dual.limits.tol and dual.steps_left:
+        _require_convex(dual)
+    refinement = Takeover(dual)  # what rounding left is solved for as a correction
+    enough = min(dual.limits.tol, max(PROMISED, 100 * dual.noise))
+    while solution.violation > enough and dual.steps_left and refinement.runs < 2:
+        solution = better(solution, refinement.run(len(rows), alone=True))
+    return solution
+
+
+def _require_convex(dual: Dual) -> None:
+    if not is_convex(dual.block(np.arange(len(dual.c)), np.float64)):
         raise ValueError(
             "The kernel is not positive semi-definite on this data, so the dual is not "
             "the convex problem that solver='cvxopt' needs. Use solver='auto', or "
             "another kernel."
         )
-    return solution
