@@ -46,7 +46,9 @@ class DualPerceptron:
                 rows, taken = rows[wrong], taken[wrong]
                 self._c[rows] += taken
                 self._lag[rows] += taken * (self._visits + wrong)[:, None]
-                self._scores += taken.sum(axis=0) + self._gram.product(self._ids, self._ids[rows], taken, np.float64, self._team)
+                self._scores += taken.sum(axis=0) + self._gram.product(
+                    self._ids, self._ids[rows], taken, np.float64, self._team
+                )
                 mistakes += np.count_nonzero(taken, axis=0)
             self._visits += part.stop - part.start
         self.learning &= mistakes > 0

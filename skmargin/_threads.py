@@ -110,6 +110,11 @@ class Team:
         if isinstance(error, _Cancelled) and self._failure is not None:
             raise self._failure from None
 
+    @property
+    def has_idle(self) -> bool:
+        """Whether a `map` begun now would get help."""
+        return self._idle > 0
+
     def checkpoint(self) -> None:
         """Stop here if the call has failed. Long work calls this every so often."""
         if self._failure is not None:

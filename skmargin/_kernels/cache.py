@@ -3,14 +3,15 @@
 import numpy as np
 
 from skmargin._jit import read_only
-from skmargin._kernels.gram import Filler, Gram, spans
+from skmargin._kernels.gram import PANEL, Filler, Gram, spans
 from skmargin._kernels.stored import gather, sum_rows
 from skmargin._threads import Team
 from skmargin._typing import Array, Index
 
-import os
-_WORTH_KEEPING = float(os.environ.get("KEEP", 1.2))  # an entry's work; storing it in fresh memory costs about this
+
+_WORTH_KEEPING = 1.2  # an entry's work; storing it in fresh memory costs about this
 _FEWEST_SLOTS = 512
+_KEPT_PANEL_WORK = 1.2e5  # some 48 MB of float32
 
 
 def with_cache(gram: Gram, ids: Array, dtype: type, memory: float) -> Gram:
@@ -27,19 +28,35 @@ class ColumnCache(Gram):
     """Products store the columns that they use; blocks only read them."""
 
     def __init__(self, source: Gram, ids: Array, dtype: type, slots: int) -> None:
-        self._source, self._ids, self._dtype = source, ids, dtype
-        self.slots, self.entry_work = slots, source.entry_work / 4
+        self._source, self._dtype = source, dtype
+        self.entry_work = source.entry_work / 4
+        self._memory = np.empty(slots * len(ids), dtype)  # pages are free until written
         self._position = np.empty(ids.max() + 1, np.intp)
-        self._position[ids] = np.arange(len(ids))
-        self._clock = 0
-        self.clear()
+        self._lay_out(ids)
 
-    def clear(self) -> None:
-        """Give the memory back. Pages take none until they are written."""
-        self._store = np.empty((self.slots, len(self._ids)), self._dtype)
-        self._slot = np.full(len(self._ids), -1)
-        self._owner = np.full(self.slots, -1)
-        self._last_use = np.zeros(self.slots, np.intp)
+    def _lay_out(self, ids: Array) -> None:
+        self.size = size = len(ids)
+        slots = min(size, len(self._memory) // size)
+        self._ids, self._position[ids] = ids, np.arange(size)
+        self._store = self._memory[: slots * size].reshape(slots, size)
+        self._slot = np.full(size, -1)
+        self._owner = np.full(slots, -1)
+        self._last_use = np.zeros(slots, np.intp)
+        self._clock = 1
+        self._panels: dict[int, Filler] = {}
+
+    def focus(self, ids: Array, n_in_use: int) -> None:
+        """Cut the columns down to these rows, if they would soon evict each other."""
+        if len(self._store) > min(2 * n_in_use, self.size - 1):
+            return
+        positions, old_store = self._position[ids], read_only(self._store)
+        old_slots = self._slot[positions]
+        kept = np.argsort(old_slots)[np.count_nonzero(old_slots < 0) :]
+        self._lay_out(ids)
+        # Entries only move towards the front, so this is safe in place.
+        gather(old_store, old_slots[kept], positions, self._store[: len(kept)])
+        self._slot[kept], self._owner[: len(kept)] = np.arange(len(kept)), kept
+        self._last_use[: len(kept)] = 1
 
     def against(self, columns: Index, dtype: type) -> Filler:
         positions = self._position[columns]
@@ -58,9 +75,11 @@ class ColumnCache(Gram):
 
         return fill
 
-    def product(self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team) -> Array:
+    def product(
+        self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team
+    ) -> Array:
         total = np.zeros((len(self._ids), *weights.shape[1:]))
-        for part in spans(len(columns), self.slots):
+        for part in spans(len(columns), len(self._store)):
             slots = self._fetch(self._position[columns[part]], team)
             total += sum_rows(self._store, slots, weights[part], team)
         return total[self._position[rows]]
@@ -75,5 +94,21 @@ class ColumnCache(Gram):
             self._slot[evicted[evicted >= 0]] = -1
             self._slot[missing], self._owner[freed] = freed, missing
             self._last_use[freed] = self._clock
-            self._source.write_columns(self._ids, self._ids[missing], self._store, freed, team)
+            self._compute(self._ids[missing], freed, team)
         return self._slot[columns]
+
+    def _compute(self, ids: Array, slots: Array, team: Team) -> None:
+        # Panels ready for GEMM are a copy of the rows, so only small ones are kept.
+        keep_panels = len(self._ids) * self._source.entry_work < _KEPT_PANEL_WORK
+
+        def write(panel: slice) -> None:
+            fill = self._panels.get(panel.start)
+            fill = fill or self._source.against(self._ids[panel], self._dtype)
+            if keep_panels:
+                self._panels[panel.start] = fill
+            for part in spans(len(ids), 256):
+                shape = part.stop - part.start, panel.stop - panel.start
+                fill(ids[part], tile := np.empty(shape, self._dtype))
+                self._store[slots[part], panel] = tile
+
+        team.map(write, spans(len(self._ids), min(PANEL, len(self._ids) // 2 + 1)))

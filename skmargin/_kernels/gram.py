@@ -12,13 +12,15 @@ from skmargin._typing import Array, Index
 
 Filler: TypeAlias = Callable[[Index, Array], None]
 
-_TILE_COLUMNS = 1024
-_TILE_BYTES = 1 << 19  # stays in a core's L2 cache
-_SHARED_WORK = 200_000  # less than this is not worth waking a thread for
+PANEL = 1000  # columns; a power of two would make a tile's rows collide in the cache
+_TILE_BYTES = 1 << 20  # about a core's L2 cache
+SHARED_WORK = 200_000  # less than this is not worth waking a thread for
 
 
 def spans(count: int, most: int) -> list[slice]:
     """Cut range(count) into equal slices of at most `most` items."""
+    if 0 < count <= most:
+        return [slice(0, count)]
     pieces = -(-count // most)
     return [
         slice(count * k // pieces, count * (k + 1) // pieces) for k in range(pieces)
@@ -35,6 +37,8 @@ class Gram(ABC):
     entry_work: float = 1.0
     rank: float = math.inf  # an upper bound
     typical = 1.0  # size of an entry
+    size: float = math.inf  # how many rows it covers
+    precision = 1e-15  # of a float64 entry, at worst
     is_linear = False
     nbytes = 0  # of cache_size, for values computed ahead
     screening_dtype: type = np.float64  # the narrowest type that is of any use
@@ -56,6 +60,9 @@ class Gram(ABC):
     def features(self, rows: Array, memory: float) -> Array | None:
         """Return V with K[rows, rows] = VVᵀ, if the data itself is such a V."""
         return None
+
+    def focus(self, ids: Array, n_in_use: int) -> None:  # noqa: B027
+        """Learn that only these rows matter for a while. That may lower `size`."""
 
     def product_work(self, n_rows: int, n_columns: int) -> float:
         """Return the work of a `product` of this size."""
@@ -86,26 +93,9 @@ class Gram(ABC):
 
             self._each_strip(add_strip, len(rows), len(columns), dtype, team)
 
-        for panel in spans(len(columns), _TILE_COLUMNS):
+        for panel in spans(len(columns), PANEL):
             add_panel(columns[panel], weights[panel].astype(dtype))
         return total
-
-    def write_columns(
-        self, rows: Array, columns: Array, store: Array, slots: Array, team: Team
-    ) -> None:
-        """Write each of K[rows, columns]'s columns into its row of `store`."""
-        dtype = store.dtype.type
-
-        def write(panel: slice) -> None:
-            fill = self.against(rows[panel], dtype)
-            for part in spans(len(columns), 512):
-                tile = np.empty(
-                    (part.stop - part.start, panel.stop - panel.start), dtype
-                )
-                fill(columns[part], tile)
-                store[slots[part], panel] = tile
-
-        team.map(write, spans(len(rows), _TILE_COLUMNS))
 
     def strip_height(self, n_columns: int, dtype: type) -> int:
         """Return how many rows to put in one tile."""
@@ -122,11 +112,11 @@ class Gram(ABC):
         team: Team,
     ) -> None:
         height = self.strip_height(n_columns, dtype)
-        if n_rows <= height:
-            team.checkpoint()
-            work(slice(0, n_rows))
-        elif n_rows * n_columns * self.entry_work > _SHARED_WORK:
+        if n_rows * n_columns * self.entry_work > SHARED_WORK:
+            if n_rows > 128:  # even shares for an even number of threads
+                height = -(-n_rows // (2 * -(-n_rows // (2 * height))))
             team.map(work, spans(n_rows, height))
         else:
+            team.checkpoint()
             for part in spans(n_rows, height):
                 work(part)

@@ -15,7 +15,7 @@ from skmargin._jit import jit, read_only
 from skmargin._typing import Array, Data, Index
 
 _ALWAYS_DENSE = 1 << 17  # entries; so few that sparse storage saves nothing
-_DENSE_FILL = 1 / 16  # from here on GEMM multiplies a column faster, zeros and all
+_DENSE_FILL = 1 / 7  # from here on GEMM multiplies a column faster, zeros and all
 _DENSE_ALLOWANCE = 1 << 22  # entries
 _CENTRE_SAMPLE = 128
 

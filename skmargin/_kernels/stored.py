@@ -3,11 +3,11 @@
 import numpy as np
 
 from skmargin._jit import jit, read_only
-from skmargin._kernels.gram import Filler, Gram, spans
+from skmargin._kernels.gram import SHARED_WORK, Filler, Gram, spans
 from skmargin._threads import Team
 from skmargin._typing import Array, Index
 
-_ENTRIES_AT_ONCE = 1 << 22
+_ENTRIES_AT_ONCE = 1 << 25
 
 
 class StoredGram(Gram):
@@ -45,10 +45,17 @@ def sum_rows(matrix: Array, rows: Array, weights: Array, team: Team) -> Array:
         return np.column_stack(
             [sum_rows(matrix, rows, one.copy(), team) for one in weights.T]
         )
-    total = np.zeros(matrix.shape[1])
-    for part in spans(len(rows), _ENTRIES_AT_ONCE // len(total) + 1):
-        team.checkpoint()
-        add_rows(read_only(matrix), rows[part], weights[part], total)
+    matrix, total = read_only(matrix), np.zeros(matrix.shape[1])
+
+    def add(panel: slice) -> None:
+        for part in spans(
+            len(rows), _ENTRIES_AT_ONCE // (panel.stop - panel.start) + 1
+        ):
+            team.checkpoint()
+            add_rows(matrix, rows[part], weights[part], panel.start, total[panel])
+
+    shared = len(rows) * len(total) > 8 * SHARED_WORK and team.has_idle
+    team.map(add, spans(len(total), len(total) // (team.size if shared else 1) + 1))
     return total
 
 
@@ -62,10 +69,19 @@ def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
 
 
 @jit(fastmath={"contract"})
-def add_rows(matrix: Array, rows: Array, weights: Array, total: Array) -> None:
-    """Add weights @ matrix[rows] to `total`."""
-    for i in range(len(rows)):
-        row, weight = matrix[rows[i]], weights[i]
-        if weight != 0:
+def add_rows(
+    matrix: Array, rows: Array, weights: Array, first: int, total: Array
+) -> None:
+    """Add weights @ matrix[rows, first:] to `total`, two rows to a pass."""
+    waiting = -1
+    for i in range(len(rows) + 1):
+        last = i == len(rows)
+        if waiting >= 0 and (last or weights[i] != 0):
+            other = waiting if last else i
+            one, two = matrix[rows[waiting], first:], matrix[rows[other], first:]
+            a, b = weights[waiting], 0.0 if last else weights[other]
             for j in range(len(total)):
-                total[j] += weight * row[j]
+                total[j] += a * one[j] + b * two[j]
+            waiting = -1
+        elif not last and weights[i] != 0:
+            waiting = i

@@ -34,6 +34,8 @@ class VectorGram(Gram):
         self.overflows = not (peak < 1e150 and largest_norm < 1e300)
         rough = float(roughness.max(initial=0)) / peak if 0 < peak < math.inf else 0
         self.typical = float(reach.mean()) ** 2 if 0 < peak < 1e150 else 1.0
+        if formula.name == "poly":
+            self.precision *= max(formula.degree, 1)
         self._subtracts = formula.name == "rbf" and rough > _EXPANDED_ROUGHNESS
         if (
             1e-8 < peak < 1e12

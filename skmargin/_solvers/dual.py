@@ -14,6 +14,7 @@ from skmargin._typing import Array
 
 EXACT = 1e-9  # the violation that CVXOPT's step aims for
 PROMISED = 5e-8  # and the one that it must reach on well-scaled data
+_SAMPLE, _SAFETY = 96, 8
 _NEGLIGIBLE_ERROR = 1e-10
 # Multipliers times kernel values beyond this leave float64 no digits for a residual.
 _RESOLUTION = 4e12
@@ -32,12 +33,18 @@ class Problem(NamedTuple):
     @property
     def strain(self) -> float:
         """How large the terms of a residual may get, whose sum is about 1."""
-        return float(max(self.upper.max(), -self.lower.min())) * (self.gram.typical or 1)
+        return float(max(self.upper.max(), -self.lower.min())) * (
+            self.gram.typical or 1
+        )
 
     @property
     def dtype(self) -> type:
         """The type to screen in. Under strain, float32's rounding makes K indefinite."""
-        return self.gram.screening_dtype if self.strain < _SINGLE_RESOLUTION else np.float64
+        return (
+            self.gram.screening_dtype
+            if self.strain < _SINGLE_RESOLUTION
+            else np.float64
+        )
 
 
 class Limits(NamedTuple):
@@ -63,12 +70,15 @@ class Dual:
         self.c = np.zeros(len(self.t))
         self.r = self.t.copy()
         self.error = np.zeros(len(self.t))
+        self._may_calibrate = False
         self.steps = 0
         self.work = 0.0
         self.solver = "smo"
         self.strain = problem.strain
         # The low-rank form of a linear kernel never adds those terms up.
-        if self.strain > _RESOLUTION / 100 and (self.strain > 1e40 or self.features is None):
+        if self.strain > _RESOLUTION / 100 and (
+            self.strain > 1e40 or self.features is None
+        ):
             self.lower = np.maximum(self.lower, -self.ceiling)
             self.upper = np.minimum(self.upper, self.ceiling)
         if start is not None:
@@ -93,7 +103,7 @@ class Dual:
     @property
     def noise(self) -> float:
         """The least violation that float64 can vouch for."""
-        return 2e-16 * self.gram.typical * math.sqrt(self.c @ self.c)
+        return self.gram.precision * self.gram.typical * math.sqrt(self.c @ self.c)
 
     @property
     def free(self) -> Array:
@@ -153,24 +163,43 @@ class Dual:
         support = self.c.nonzero()[0]
         self.accept(rows, self.product(rows, support, self.c[support], np.float64))
 
-    def accept(self, rows: Array, products: Array) -> None:
-        """Set these residuals from their exact values of Kc."""
+    def accept(self, rows: Array, products: Array) -> Array:
+        """Set and return these residuals, from their exact values of Kc."""
         exact = self.t[rows] - products
         # The error bounds are statistical, so each recomputed row is a test of them.
         if (np.abs(exact - self.r[rows]) > self.error[rows] + EXACT).any():
             self.error[:] = math.inf
         self.r[rows], self.error[rows] = exact, 0.0
+        return exact
 
     def move(self, rows: Array, c: Array) -> None:
         """Change these multipliers, and widen the errors by what that may do."""
         self.error += self.gram.effect(self.ids, self.ids[rows], c - self.c[rows])
-        self.c[rows] = c
+        self.c[rows], self._may_calibrate = c, False
 
     def verify(self) -> float:
         """Return the float64 violation over all rows, recomputing those in doubt."""
-        while True:
+        while self.error.any():
             rows = self.contenders()
             rows = rows[self.error[rows] > _NEGLIGIBLE_ERROR]
             if not len(rows):
-                return self.violation
-            self.refresh(rows)
+                break
+            if len(rows) > 3 * _SAMPLE and self._may_calibrate:
+                self._calibrate(rows[:: len(rows) // _SAMPLE])
+            else:
+                self.refresh(rows)
+        return self.violation
+
+    def _calibrate(self, sample: Array) -> None:
+        """Narrow the rounding bounds, which are far too wide, to what a sample shows."""
+        screened, bounds = self.r[sample], self.error[sample]
+        self._may_calibrate = False
+        self.refresh(sample)
+        if np.isfinite(bounds).all():
+            worst = (np.abs(self.r[sample] - screened) / bounds).max()
+            self.error *= min(1, max(_SAFETY * worst, 1e-4))
+
+    def blur(self, change: Array) -> None:
+        """Allow for the rounding in residuals that followed this change in c."""
+        self._may_calibrate = not self.error.any()  # other errors are not rounding
+        self.error += self.gram.rounding(self.ids, self.ids, change, self.dtype)

@@ -48,7 +48,11 @@ def interior_point(
         found = _onto_bounds(found, lower, upper, end, unit)
     if weights is not None:
         weights += end.duals[:-1]
-    return rebalance(found, lower, upper, c.sum(), end.pressures.max(axis=0)), weights, end.steps
+    return (
+        rebalance(found, lower, upper, c.sum(), end.pressures.max(axis=0)),
+        weights,
+        end.steps,
+    )
 
 
 def _onto_bounds(

@@ -68,21 +68,29 @@ def contenders(
     return rows[: list_contenders(r, error, c, lower, upper, slack, rows)]
 
 
-def undecided(r: Array, c: Array, lower: Array, upper: Array) -> Array:
+def undecided(
+    r: Array, c: Array, lower: Array, upper: Array, slack: float = 0.0
+) -> Array:
     """Return the rows that are free or in violation, taking the residuals as exact."""
-    return contenders(r, np.zeros(len(r)), c, lower, upper, 0.0)
+    return contenders(r, np.zeros(len(r)), c, lower, upper, slack)
 
 
-def rebalance(c: Array, lower: Array, upper: Array, total: float, reluctance: Array | None = None) -> Array:
+def rebalance(
+    c: Array, lower: Array, upper: Array, total: float, reluctance: Array | None = None
+) -> Array:
     """Restore sum(c) = total inside the box, taking as few off a bound as it can."""
     missing = total - c.sum()
     if abs(missing) <= 1e-15 * np.abs(c).sum():
         return c
-    room = np.minimum(upper - c if missing > 0 else c - lower, np.abs(c).sum() + abs(missing))
+    room = np.minimum(
+        upper - c if missing > 0 else c - lower, np.abs(c).sum() + abs(missing)
+    )
     free = (c > lower) & (c < upper)
     if (free_room := room @ free) >= abs(missing):
         return np.clip(c + missing / free_room * room * free, lower, upper)
     order = np.lexsort((c == 0 if reluctance is None else reluctance, ~free))
     taken = np.empty(len(c))
-    taken[order] = np.clip(abs(missing) - (room[order].cumsum() - room[order]), 0, room[order])
+    taken[order] = np.clip(
+        abs(missing) - (room[order].cumsum() - room[order]), 0, room[order]
+    )
     return np.clip(c + np.sign(missing) * taken, lower, upper)

@@ -79,7 +79,8 @@ class FactorCurvature:
 
         def solve(x: Array, y: Array) -> None:
             d, v = x[:size], x[size:]
-            y[:] = cholesky.solve(factor, self._collect(ease * d, v / unit) - y)
+            y[:] = self._collect(ease * d, v / unit) - y
+            cholesky.solve(factor, y)
             d -= self._scatter(y)
             d *= ease
             v += y[:-1]

@@ -7,8 +7,8 @@ conditions; it is corrected and the QP solved again.
 
 import numpy as np
 
-from skmargin._jit import read_only
-from skmargin._kernels.stored import gather
+from skmargin._jit import jit, read_only
+from skmargin._kernels.stored import add_rows, gather
 from skmargin._solvers import kkt
 from skmargin._solvers.dual import EXACT, Dual
 from skmargin._solvers.qp import solve_unbounded
@@ -40,61 +40,90 @@ def polish(dual: Dual, most_rows: int, sharpen: bool) -> bool:
     c, lower, upper = dual.c[rows], dual.lower[rows], dual.upper[rows]
     others = dual.c.copy()
     others[rows] = 0
-    fixed = dual.product(rows, np.arange(len(others)), others, np.float64)
-    dual.accept(rows, K @ c + fixed)
-    t = dual.t[rows] - fixed
+    outside = others.nonzero()[0]
+    pushed = K @ c
+    if len(outside):
+        pushed += dual.product(rows, outside, others[outside], np.float64)
+    r = dual.accept(rows, pushed)
 
     if sharpen:
         budget = min(
             dual.steps_left, int(polish_work(len(c)) / step_work(len(c))) + 200
         )
+        sharper = c.copy()
         block = K.astype(dual.dtype, copy=False)
-        dual.steps += smo(block, dual.r[rows], c, lower, upper, _SHARPENED, budget)
-    best, settled = _rounds(K, t, c, lower, upper, -others.sum(), dual)
-    dual.move(rows, best)
-    dual.r[rows], dual.error[rows] = t - K @ best, 0.0
+        dual.steps += smo(block, r.copy(), sharper, lower, upper, _SHARPENED, budget)
+        r, c = r - K @ (sharper - c), sharper
+    c, r, settled = _rounds(read_only(K), r, c, lower, upper, dual)
+    dual.move(rows, c)
+    dual.r[rows], dual.error[rows] = r, 0.0
     return settled
 
 
 def _rounds(
-    K: Array, t: Array, c: Array, lower: Array, upper: Array, total: float, dual: Dual
-) -> tuple[Array, bool]:
-    r = t - K @ c
-    best, least = c.copy(), kkt.violation(r, c, lower, upper)
+    K: Array, r: Array, c: Array, lower: Array, upper: Array, dual: Dual
+) -> tuple[Array, Array, bool]:
+    """Return the best c found, its residuals, and whether the guess settled."""
+    best, least = (c, r), kkt.violation(r, c, lower, upper)
     free = (c > lower) & (c < upper)
-    closeness = 1e-14 * np.minimum(upper - lower, np.abs(c).max())
-    repeated = False
+    missing, repeated = 0.0, False  # from sum(c), after clipping
     for _ in range(_ROUNDS):
         dual.team.checkpoint()
         rows = free.nonzero()[0]
         if len(rows):
             block = np.empty((len(rows), len(rows)))
-            gather(read_only(K), rows, rows, block)
-            change = solve_unbounded(block, r[rows], float(total - c.sum()))
+            gather(K, rows, rows, block)
+            change = solve_unbounded(block, r[rows], missing)
             if change is None:
-                return best, True
-            c[rows] += change
-            wanted = c
-            c = np.where(c <= lower + closeness, lower, c)
-            c = np.where(c >= upper - closeness, upper, c)
-            r = t - K @ c
-            free = (c > lower) & (c < upper)
-            if (np.abs(c - wanted) > closeness).any():
-                if not free.any():
-                    break
+                return *best, True
+            c, r = c.copy(), r.copy()
+            missing, clipped = _take_step(
+                K, rows, change, missing, r, c, lower, upper, free
+            )
+            if clipped and not free.any():
+                break
+            if clipped:
                 continue
         violation = kkt.violation(r, c, lower, upper)
         if len(rows) and violation <= max(least, EXACT):
-            best, least, dual.solver = c.copy(), violation, "cvxopt"
+            best, least, dual.solver = (c, r), violation, "cvxopt"
         if violation <= min(EXACT, dual.limits.tol):
-            return best, True
+            return *best, True
         excess = r - kkt.intercept(r, c, lower, upper)
         noise = np.abs(excess[free]).max(initial=0)
-        admitted = np.where(c == lower, excess, -excess) > noise
-        admitted &= lower < upper
-        if not admitted.any():
-            if repeated:  # what is left is rounding
-                return best, True
-            repeated = True
+        admitted = (np.where(c == lower, excess, -excess) > noise) & (lower < upper)
+        if repeated and not admitted.any():  # what is left is rounding
+            return *best, True
+        repeated = not admitted.any()
         free |= admitted
-    return best, False
+    return *best, False
+
+
+@jit()
+def _take_step(
+    K: Array,
+    rows: Array,
+    change: Array,
+    missing: float,
+    r: Array,
+    c: Array,
+    lower: Array,
+    upper: Array,
+    free: Array,
+) -> tuple[float, bool]:
+    """Move as far as the box allows. Return what sum(c) lacks, and if that is a clip."""
+    largest, clipped = 0.0, False
+    for k in range(len(c)):
+        largest = max(largest, abs(c[k]))
+    for k in range(len(rows)):
+        row = rows[k]
+        wanted = value = c[row] + change[k]
+        rounding = 1e-14 * min(upper[row] - lower[row], largest)
+        value = lower[row] if wanted <= lower[row] + rounding else value
+        value = upper[row] if wanted >= upper[row] - rounding else value
+        clipped |= abs(value - wanted) > rounding
+        free[row] = lower[row] < value < upper[row]
+        change[k], c[row] = c[row] - value, value
+        missing += change[k]
+    add_rows(K, rows, change, np.intp(0), r)
+    return missing, clipped

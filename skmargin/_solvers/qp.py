@@ -8,11 +8,13 @@ From c = 0, where r = t, this is the dual itself.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from cvxopt import matrix, solvers
 
+from skmargin._jit import jit
 from skmargin._solvers import cholesky
 from skmargin._threads import Team
 from skmargin._typing import Array
@@ -47,22 +49,11 @@ class DenseCurvature:
     extra = 0
 
     def __init__(self, K: Array, unit: float = 1.0) -> None:
-        # While sum(d) is fixed, moving the origin of the kernel's space changes only
-        # the linear term. At the rows' mean plus one new direction, the block is
-        # positive definite whenever the problem is convex.
         size = len(K)
-        means = K.sum(axis=0) / size
-        spread = abs(K.trace() - means.sum()) / size or 1.0
-        self.offset = unit * means
-        self._ridge = unit * _RIDGE * (np.abs(K.diagonal()) + spread)
-        means -= (means.sum() + spread) / (2 * size)
-        K -= means
-        K -= means[:, None]
-        if unit != 1:
-            K *= unit
-        self.P = matrix(K.T)
-        self.A = matrix(1.0, (1, size))
+        self.P, self.A = matrix(0.0, (size, size)), matrix(1.0, (1, size))
         self._block, self._factor = np.asarray(self.P).T, K
+        self.offset, self._ridge = np.empty((2, size))
+        _move_origin(K, unit, self._block, self.offset, self._ridge)
 
     def push(self, d: Array) -> Array:
         return self._block @ d
@@ -70,22 +61,49 @@ class DenseCurvature:
     def newton(self, damping: Array | float) -> Callable[[Array, Array], None]:
         factor = self._factor
         for ridge in (1, 30, 1e3, 1e5):
-            factor[:] = self._block
-            factor.reshape(-1)[:: len(factor) + 1] += damping + ridge * self._ridge
+            _copy_with_diagonal(self._block, damping + ridge * self._ridge, factor)
             try:
                 cholesky.factorise(factor)
                 break
             except ArithmeticError:
                 if ridge == 1e5:
                     raise
-        balance = cholesky.solve(factor, np.ones(len(factor)))
-        weight = balance.sum()
+        return partial(cholesky.solve_with_sum, factor)
 
-        def solve(x: Array, y: Array) -> None:
-            y[0] = (balance @ x - y[0]) / weight
-            x[:] = cholesky.solve(factor, x - y[0])
 
-        return solve
+@jit(fastmath={"reassoc", "contract"})
+def _move_origin(
+    K: Array, unit: float, out: Array, offset: Array, ridge: Array
+) -> None:
+    """Write unit * K as seen from the rows' mean plus one new direction.
+
+    While sum(d) is fixed that changes only the linear term, by `offset` times the sum.
+    From there, the block is positive definite whenever the problem is convex.
+    """
+    size = len(K)
+    trace = grand = 0.0
+    for i in range(size):
+        total = 0.0
+        for j in range(size):
+            total += K[i, j]
+        offset[i] = unit * total / size
+        trace += unit * K[i, i]
+        grand += offset[i]
+    spread = abs(trace - grand) / size if trace != grand else unit
+    for i in range(size):
+        ridge[i] = _RIDGE * (unit * abs(K[i, i]) + spread)
+        own = offset[i] - (grand + spread) / size
+        for j in range(size):
+            out[i, j] = unit * K[i, j] - offset[j] - own
+
+
+@jit()
+def _copy_with_diagonal(block: Array, extra: Array, out: Array) -> None:
+    for i in range(len(block)):
+        source, target = block[i, i:], out[i, i:]  # LAPACK reads one triangle
+        for j in range(len(source)):
+            target[j] = source[j]
+        target[0] += extra[i]
 
 
 def is_convex(K: Array) -> bool:
@@ -166,7 +184,9 @@ def solve_bounded(
         inverse = view(scaling["di"]).reshape(2, size)
         history.append(np.log2([inverse.min(), inverse.max()]))
         if len(history) > _STALL and np.ptp(history[-_STALL:], axis=0).max() < 1.5:
-            raise ArithmeticError("Rounding has stalled it.")  # CVXOPT returns its iterate
+            raise ArithmeticError(
+                "Rounding has stalled it."
+            )  # CVXOPT returns its iterate
         squared = inverse * inverse
         newton = curvature.newton(squared[0] + squared[1])
 

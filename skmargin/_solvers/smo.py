@@ -67,7 +67,7 @@ def smo(
             drift += moved[k]
             largest = k if abs(moved[k]) > abs(moved[largest]) else largest
         moved[largest] -= drift  # or carrying on would magnify the rounding of sum(c)
-        add_rows(K, active[:m], moved, pushed)
+        add_rows(K, active[:m], moved, np.intp(0), pushed)
         for k in range(n):
             r[k] -= pushed[k]
         if taken == limit and steps < budget:
