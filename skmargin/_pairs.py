@@ -14,6 +14,8 @@ from skmargin._voting import class_pairs
 
 Result = TypeVar("Result")
 
+_THREADED_ROWS = 300  # a smaller pair is mostly Python, which threads only slow down
+
 
 class Pair(NamedTuple):
     """Two classes, and their members among the distinct rows."""
@@ -78,9 +80,12 @@ def map_pairs(
     work: Callable[[Pair, Limits], Result],
     pairs: list[Pair],
     limits: Limits,
-    classes: Array,
+    classes: Array, in_bulk: bool = False
 ) -> list[Result]:
-    """Run `work` on each pair, on threads that share the memory limit."""
+    """Run `work` on each pair, on threads that share the memory limit.
+
+    `in_bulk` says that `work` solves many problems, so even small pairs earn a thread.
+    """
     share = limits._replace(memory=limits.memory / min(len(pairs), limits.team.size))
 
     def run(position: int) -> tuple[int, Result]:
@@ -98,5 +103,6 @@ def map_pairs(
     order = sorted(
         range(len(pairs)), key=lambda position: -len(pairs[position].members)
     )
-    done = dict(limits.team.map(run, order))
+    small = len(pairs[order[0]].members) < _THREADED_ROWS and not in_bulk
+    done = dict(map(run, order) if small else limits.team.map(run, order))
     return [done[position] for position in range(len(pairs))]

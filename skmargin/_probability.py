@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit, logsumexp
 from sklearn.utils import check_random_state
 
-from skmargin._solvers.dual import Limits, Problem
+from skmargin._solvers.dual import Limits, Problem, screening_dtype
 from skmargin._solvers.family import solve_family
 from skmargin._solvers.solution import Solution
 from skmargin._typing import Array
@@ -45,7 +45,7 @@ def pair_slope(
     )
     support = family.c.any(axis=(0, 1)).nonzero()[0]
     c = family.c[:, 0, support].T
-    values = gram.product(ids, ids[support], c, problem.dtype, limits.team)
+    values = gram.product(ids, ids[support], c, screening_dtype(gram, problem.strain), limits.team)
     values = values[np.arange(len(t)), folds] + family.intercepts[folds, 0]
     return _fit_slope(t * values, t, weights)
 

@@ -23,6 +23,11 @@ class Formula(NamedTuple):
     coef0: float
     degree: int
 
+    @property
+    def is_definite(self) -> bool:
+        """Whether its Gram matrices are all positive semi-definite."""
+        return self.name != "sigmoid" and (self.name != "poly" or self.coef0 >= 0)
+
     def apply(self, dots: Array, row_norms: Array, column_norms: Array) -> None:
         """Turn dot products into kernel values, given the squared norms."""
         real = dots.dtype.type

@@ -53,8 +53,8 @@ class Gram(ABC):
         """Bound the rounding error of each entry of `product`."""
         return np.full(len(rows), np.inf)
 
-    def effect(self, rows: Array, columns: Array, weights: Array) -> Array:
-        """Bound the size of each entry of `product`, without computing it."""
+    def effect(self, rows: Array, energy: float) -> Array:
+        """Bound the size of these entries of Kd, for any d with dᵀKd = `energy`."""
         return np.full(len(rows), np.inf)
 
     def features(self, rows: Array, memory: float) -> Array | None:

@@ -92,8 +92,10 @@ class VectorGram(Gram):
         size = self._safety * _EPSILON[dtype] * math.sqrt(terms @ terms)
         return self._roughness.take(rows) * size
 
-    def effect(self, rows: Array, columns: Array, weights: Array) -> Array:
-        return self._reach.take(rows) * (self._reach.take(columns) @ np.abs(weights))
+    def effect(self, rows: Array, energy: float) -> Array:
+        if not self.formula.is_definite:
+            return super().effect(rows, energy)
+        return self._reach.take(rows) * math.sqrt(energy)  # Cauchy-Schwarz
 
     def _sparse_dots(self, columns: Index) -> Filler | None:
         if self.right.sparse is None:

@@ -154,7 +154,7 @@ class Study:
             pair.place(family.c, coefficients)
             return family._replace(c=np.empty(0))
 
-        families = map_pairs(solve_pair, pairs, limits, self.classes)
+        families = map_pairs(solve_pair, pairs, limits, self.classes, in_bulk=True)
         intercepts = np.stack([family.intercepts for family in families], axis=-1)
         trial.steps[batch] = np.max([family.steps for family in families], axis=0)
         trial.violations[batch] = np.max(

@@ -37,14 +37,10 @@ class Problem(NamedTuple):
             self.gram.typical or 1
         )
 
-    @property
-    def dtype(self) -> type:
-        """The type to screen in. Under strain, float32's rounding makes K indefinite."""
-        return (
-            self.gram.screening_dtype
-            if self.strain < _SINGLE_RESOLUTION
-            else np.float64
-        )
+
+def screening_dtype(gram: Gram, strain: float) -> type:
+    """Under strain, float32's rounding would make K look indefinite."""
+    return gram.screening_dtype if strain < _SINGLE_RESOLUTION else np.float64
 
 
 class Limits(NamedTuple):
@@ -66,7 +62,8 @@ class Dual:
         self.gram, self.ids, self.t, self.lower, self.upper = problem
         self.limits = limits
         self.team = limits.team
-        self.dtype = problem.dtype
+        self.strain = problem.strain
+        self.dtype = screening_dtype(self.gram, self.strain)
         self.c = np.zeros(len(self.t))
         self.r = self.t.copy()
         self.error = np.zeros(len(self.t))
@@ -74,7 +71,6 @@ class Dual:
         self.steps = 0
         self.work = 0.0
         self.solver = "smo"
-        self.strain = problem.strain
         # The low-rank form of a linear kernel never adds those terms up.
         if self.strain > _RESOLUTION / 100 and (
             self.strain > 1e40 or self.features is None
@@ -172,9 +168,18 @@ class Dual:
         self.r[rows], self.error[rows] = exact, 0.0
         return exact
 
-    def move(self, rows: Array, c: Array) -> None:
-        """Change these multipliers, and widen the errors by what that may do."""
-        self.error += self.gram.effect(self.ids, self.ids[rows], c - self.c[rows])
+    def move(self, rows: Array, c: Array, r: Array | None = None) -> None:
+        """Set these multipliers and, if known, their exact residuals.
+
+        The other rows' errors widen by what the change may do to them.
+        """
+        if r is None:
+            self.error[:] = math.inf
+        else:
+            change = c - self.c[rows]
+            energy = abs(change @ (self.r[rows] - r)) + 1e-15 * np.abs(change).sum()
+            self.error += self.gram.effect(self.ids, energy)
+            self.r[rows], self.error[rows] = r, 0.0
         self.c[rows], self._may_calibrate = c, False
 
     def verify(self) -> float:

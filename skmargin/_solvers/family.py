@@ -10,7 +10,7 @@ import numpy as np
 
 from skmargin._kernels.stored import sum_rows
 from skmargin._solvers import kkt
-from skmargin._solvers.dual import Limits, Problem
+from skmargin._solvers.dual import Limits, Problem, screening_dtype
 from skmargin._solvers.screen import WORK_PER_CALL
 from skmargin._solvers.smo import smo, step_work
 from skmargin._solvers.solve import solve
@@ -47,7 +47,7 @@ def solve_family(
     contested = upper.any(axis=2) & lower.any(axis=2)
     family.intercepts[:], family.violations[~contested] = sides, 0
 
-    block_bytes = len(ids) ** 2 * np.dtype(problem.dtype).itemsize
+    block_bytes = len(ids) ** 2 * np.dtype(screening_dtype(gram, problem.strain)).itemsize
     shared = (
         solver != "cvxopt" and block_bytes <= limits.memory and problem.strain < 1e10
     )
@@ -95,7 +95,7 @@ def _screen_together(
     """Run SMO along each path until it crawls, all on one block."""
     gram, ids, t, lower, upper = problem
     team, size = limits.team, len(ids)
-    K = gram.block(ids, ids, problem.dtype, team)
+    K = gram.block(ids, ids, screening_dtype(gram, problem.strain), team)
     per_call = int(WORK_PER_CALL / step_work(size))
     target = max(0.8 * limits.tol, 1e-6)
 

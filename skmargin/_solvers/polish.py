@@ -55,8 +55,7 @@ def polish(dual: Dual, most_rows: int, sharpen: bool) -> bool:
         dual.steps += smo(block, r.copy(), sharper, lower, upper, _SHARPENED, budget)
         r, c = r - K @ (sharper - c), sharper
     c, r, settled = _rounds(read_only(K), r, c, lower, upper, dual)
-    dual.move(rows, c)
-    dual.r[rows], dual.error[rows] = r, 0.0
+    dual.move(rows, c, r)
     return settled
 
 
