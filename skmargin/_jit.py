@@ -1,14 +1,16 @@
 """How the package compiles its loops.
 
-numba keys its disk cache on a function's own file, so a compiled function calls only
-compiled functions of the same file. Those called from Python return a scalar or
-nothing: Ctrl-C during a call that returns arrays surfaces as a SystemError.
+Functions called from Python return numbers or nothing: Ctrl-C during a call that returns
+arrays surfaces as a SystemError. numba keys its disk cache on a function's own file, so
+delete the `*.nbi` files after editing one that another file's compiled code calls.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from skmargin._typing import Array
 
@@ -35,3 +37,21 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Ask the processor to start loading array[index]."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        view = context.make_array(array)(context, builder, arguments[0])
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.bitcast(builder.gep(view.data, [arguments[1]]), pointer)
+        function = builder.module.declare_intrinsic(
+            "llvm.prefetch",
+            [pointer],
+            ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag]),
+        )
+        builder.call(function, [address, flag(0), flag(3), flag(1)])
+
+    return numba.void(array, index), generate

@@ -80,7 +80,8 @@ def map_pairs(
     work: Callable[[Pair, Limits], Result],
     pairs: list[Pair],
     limits: Limits,
-    classes: Array, in_bulk: bool = False
+    classes: Array,
+    in_bulk: bool = False,
 ) -> list[Result]:
     """Run `work` on each pair, on threads that share the memory limit.
 

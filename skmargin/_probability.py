@@ -45,7 +45,9 @@ def pair_slope(
     )
     support = family.c.any(axis=(0, 1)).nonzero()[0]
     c = family.c[:, 0, support].T
-    values = gram.product(ids, ids[support], c, screening_dtype(gram, problem.strain), limits.team)
+    values = gram.product(
+        ids, ids[support], c, screening_dtype(gram, problem.strain), limits.team
+    )
     values = values[np.arange(len(t)), folds] + family.intercepts[folds, 0]
     return _fit_slope(t * values, t, weights)
 

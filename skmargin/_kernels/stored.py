@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skmargin._jit import jit, read_only
+from skmargin._jit import jit, prefetch, read_only
 from skmargin._kernels.gram import SHARED_WORK, Filler, Gram, spans
 from skmargin._threads import Team
 from skmargin._typing import Array, Index
@@ -64,8 +64,11 @@ def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
     """Copy matrix[rows][:, columns] to `out`."""
     for i in range(len(rows)):
         source, target = matrix[rows[i]], out[i]
+        following = matrix[rows[min(i + 1, len(rows) - 1)]]
         for j in range(len(columns)):
-            target[j] = source[np.uintp(columns[j])]
+            column = np.uintp(columns[j])
+            prefetch(following, column)
+            target[j] = source[column]
 
 
 @jit(fastmath={"contract"})

@@ -14,12 +14,10 @@ sums decay over the visits, and the sum of v is then elapsed * v - lag.
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types, uint64
-from numba.extending import intrinsic
+from numba import uint64
 from scipy import sparse
 
-from skmargin._jit import jit, read_only
+from skmargin._jit import jit, prefetch, read_only
 from skmargin._typing import Array, Data
 
 WORK_PER_CALL = 1 << 25  # entries; keeps Ctrl-C waiting for a fraction of a second
@@ -94,24 +92,6 @@ _loop = jit(_nrt=False)
 _step = jit(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
-@intrinsic
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Ask the processor to start loading array[index]."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        view = context.make_array(array)(context, builder, arguments[0])
-        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
-        address = builder.bitcast(builder.gep(view.data, [arguments[1]]), pointer)
-        function = builder.module.declare_intrinsic(
-            "llvm.prefetch",
-            [pointer],
-            ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag]),
-        )
-        builder.call(function, [address, flag(0), flag(3), flag(1)])
-
-    return types.void(array, index), generate
-
-
 @_step
 def _span(indptr: Array | None, width: int, row: int) -> tuple[Any, Any]:
     """Return the row's first position and length; unsigned indices vectorise."""
@@ -132,7 +112,7 @@ def _prefetch_run(array: Array | None, start: Any, length: Any) -> None:
     if array is not None:
         count = min(np.int64(length), _BYTES_AHEAD // array.itemsize)
         for offset in range(0, count + 64 // array.itemsize - 1, 64 // array.itemsize):
-            _prefetch(array, np.int64(start) + offset)
+            prefetch(array, np.int64(start) + offset)
 
 
 @_step
@@ -327,7 +307,7 @@ def run_epochs(
             _shuffle(order, cursor)
         for position in range(cursor.position, len(order)):
             _look_ahead(rows, order, position)
-            _prefetch(facts, order[min(position + _ROWS_AHEAD, len(order) - 1)])
+            prefetch(facts, order[min(position + _ROWS_AHEAD, len(order) - 1)])
             row = order[position]
             start, length = _span(rows.indptr, rows.width, row)
             for index in range(count):

@@ -47,7 +47,9 @@ def solve_family(
     contested = upper.any(axis=2) & lower.any(axis=2)
     family.intercepts[:], family.violations[~contested] = sides, 0
 
-    block_bytes = len(ids) ** 2 * np.dtype(screening_dtype(gram, problem.strain)).itemsize
+    block_bytes = (
+        len(ids) ** 2 * np.dtype(screening_dtype(gram, problem.strain)).itemsize
+    )
     shared = (
         solver != "cvxopt" and block_bytes <= limits.memory and problem.strain < 1e10
     )

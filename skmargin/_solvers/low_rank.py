@@ -24,18 +24,19 @@ def pivoted_factor(dual: Dual, most_columns: int) -> Array | None:
     )
     noise = 2e-14 * np.abs(left)
     factor = np.empty((most_columns, size))
+    fill = dual.gram.against(dual.ids, np.float64)
     for rank in range(most_columns):
         if (left < -1e4 * noise).any():  # indefinite
             return None
         pivot = int(np.argmax(left - noise))
         if left[pivot] <= noise[pivot]:
             return factor[:rank].T if rank else None
-        column = dual.gram.block(dual.ids, dual.ids[[pivot]], np.float64, dual.team)[
-            :, 0
-        ]
+        dual.team.checkpoint()
+        fill(dual.ids[[pivot]], factor[rank : rank + 1])
+        column = factor[rank]
         column -= factor[:rank, pivot] @ factor[:rank]
-        factor[rank] = column / np.sqrt(left[pivot])
-        left -= factor[rank] ** 2
+        column /= np.sqrt(left[pivot])
+        left -= column**2
         left[pivot] = 0
     return None
 

@@ -14,7 +14,6 @@ from skmargin._solvers.smo import step_work
 from skmargin._solvers.solution import Solution, dual_solution, primal_solution
 from skmargin._typing import Array
 
-_PATIENCE = 0.25  # SMO's share of what the interior-point solve would cost
 _HEALTHY_STEPS_PER_ROW = 8
 _LARGEST_BLOCK = 4000  # a larger factorisation would hold up Ctrl-C
 
@@ -24,9 +23,17 @@ def block_limit(memory: float) -> int:
     return int(min(max(math.sqrt(memory / 16), 600), _LARGEST_BLOCK))
 
 
+def _patience(n_rows: int, rank: float) -> float:
+    """Return the work that SMO may do, given what an interior-point solve costs.
+
+    SMO crawls for longest where the rank is low, and there it gets less.
+    """
+    return interior_work(n_rows, rank) * (0.25 if rank < n_rows else 1)
+
+
 def patient_steps(n_undecided: int, n_rows: int, rank: float) -> int:
     """Return how many SMO steps on a block in memory are worth their work."""
-    work = _PATIENCE * interior_work(min(n_undecided * 3 // 2 + 50, n_rows), rank)
+    work = _patience(min(n_undecided * 3 // 2 + 50, n_rows), rank)
     return max(_HEALTHY_STEPS_PER_ROW * n_rows, int(work / step_work(n_undecided)))
 
 
@@ -50,8 +57,7 @@ class Takeover:
             if dual.steps - self._steps < _HEALTHY_STEPS_PER_ROW * len(dual.c):
                 return False
             size = min(size, block_limit(dual.limits.memory))
-        share = _PATIENCE * interior_work(size, dual.gram.rank)
-        return dual.work - self._work > share * 2**self.runs
+        return dual.work - self._work > _patience(size, dual.gram.rank) * 2**self.runs
 
     def run(self, n_undecided: int, alone: bool = False) -> Solution:
         """Solve for the undecided rows and their neighbours, and polish the result.
@@ -115,7 +121,8 @@ class Takeover:
         columns = int(
             min(size / 2, affordable, dual.limits.memory / (16 * n_rows), 2000)
         )
-        worthwhile = size > 300 or dual.strain > 1e6  # the factor is also more stable
+        # Under strain the factor is the more stable form, as well as a likely one.
+        worthwhile = dual.gram.rank < columns or dual.strain > 1e5 or size > 1500
         if self._factor is None and worthwhile and columns > 2 * self._columns_tried:
             self._factor, self._columns_tried = pivoted_factor(dual, columns), columns
         return self._factor
