@@ -1,7 +1,10 @@
 """Fast, exact support vector and perceptron classifiers for scikit-learn."""
 
+from skmargin.comparison import SVCComparison, compare_with_svc
 from skmargin.kernel_perceptron import KernelPerceptronClassifier
+from skmargin.margin_display import MarginDisplay
 from skmargin.perceptron import PerceptronClassifier
+from skmargin.search_display import SearchDisplay
 from skmargin.svc import KernelSVC
 from skmargin.svc_cv import GridEdgeWarning, KernelSVCCV
 
@@ -10,5 +13,9 @@ __all__ = [
     "KernelPerceptronClassifier",
     "KernelSVC",
     "KernelSVCCV",
+    "MarginDisplay",
     "PerceptronClassifier",
+    "SVCComparison",
+    "SearchDisplay",
+    "compare_with_svc",
 ]
