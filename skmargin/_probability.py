@@ -53,9 +53,9 @@ def pair_slope(
 
 
 def _fit_slope(margins: Array, t: Array, weights: Array) -> float:
-    """Minimise the log loss against Platt's smoothed targets, by Newton's method."""
+    """Minimise the log loss against smoothed targets, by Newton's method."""
     totals = np.where(t > 0, weights[t > 0].sum(), weights[t < 0].sum())
-    targets = (totals + 1) / (totals + 2)
+    targets = (totals + 0.5) / (totals + 1)
     slope = 0.0
     for _ in range(100):  # the gradient is concave, so the steps rise to its root
         p = expit(slope * margins)

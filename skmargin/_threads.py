@@ -1,4 +1,4 @@
-"""Threads for one call of fit or predict, and the BLAS limit that goes with them."""
+"""Threads for one call of fit or predict."""
 
 import os
 import threading
@@ -8,7 +8,8 @@ from functools import cache
 from typing import Any, Self, TypeVar
 
 import joblib
-from threadpoolctl import ThreadpoolController
+
+from skmargin._blas import limit_this_thread, serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,47 +29,6 @@ def thread_count(n_jobs: int | None) -> int:
     if share.isdigit():
         return max(1, min(int(share), _cores()))
     return 1 if in_worker else _cores()
-
-
-@cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-class _SerialBlas:
-    """Holds the process's BLAS libraries to one thread while any team is at work."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders: set[object] = set()
-        self._saved: list[tuple[Any, int]] = []
-
-    def hold(self, holder: object) -> None:
-        with self._lock:
-            self._holders.add(holder)
-            if not self._saved:
-                self._saved = [(lib, lib.num_threads) for lib in _blas_libraries()]
-                for library, _ in self._saved:
-                    library.set_num_threads(1)
-
-    def release(self, holder: object) -> None:
-        with self._lock:
-            self._holders.discard(holder)
-            if not self._holders:
-                for library, threads in self._saved:
-                    library.set_num_threads(threads)
-                self._saved = []
-
-    def reset_after_fork(self) -> None:
-        """Forget the parent's teams, whose threads do not exist in the child."""
-        self._lock = threading.Lock()
-        self._holders.clear()
-        self.release(None)
-
-
-_serial_blas = _SerialBlas()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_serial_blas.reset_after_fork)
 
 
 class _Cancelled(Exception):
@@ -92,9 +52,9 @@ class Team:
     def __enter__(self) -> Self:
         try:
             if self._limit_blas:
-                _serial_blas.hold(self)
+                serial_blas.hold(self)
         except BaseException:
-            _serial_blas.release(self)
+            serial_blas.release(self)
             raise
         return self
 
@@ -106,7 +66,7 @@ class Team:
             if self._pool is not None:
                 self._pool.shutdown()
         finally:
-            _serial_blas.release(self)
+            serial_blas.release(self)
         if isinstance(error, _Cancelled) and self._failure is not None:
             raise self._failure from None
 
@@ -158,7 +118,9 @@ class Team:
             self._idle -= count
             if self._pool is None:
                 # Waiting threads lend their cores, so threads may outnumber cores.
-                self._pool = ThreadPoolExecutor(4 * self.size, "skmargin")
+                self._pool = ThreadPoolExecutor(
+                    4 * self.size, "skmargin", limit_this_thread
+                )
             return [self._pool.submit(help_out) for _ in range(count)]
 
     def _count_idle(self, change: int) -> None:

@@ -128,7 +128,8 @@ class KernelSVC(KernelExpansionClassifier):
         Each pair's float64 KKT violation over all its rows.
     margin_ : ndarray of shape (n_pairs,)
         Each margin's width, ``2 / |w|`` in the kernel's space. It is inf for w = 0, and
-        NaN where an indefinite kernel makes ``|w|**2`` negative.
+        NaN where an indefinite kernel makes ``|w|**2`` negative. With hundreds of
+        support vectors it may be accurate to only four digits.
     solver_ : ndarray of shape (n_pairs,)
         Which solver finished each pair: "cvxopt", "smo", or "none" if one of its
         classes has no weight.

@@ -16,6 +16,7 @@ from skmargin._typing import Array, Data
 _PANEL_ENTRIES = 1 << 17
 _CHUNK_ROWS = 256
 _CHUNK_WORK = 1e6
+_LONGEST_WORK = 1e8  # Ctrl-C waits for the other threads' chunks
 _CHUNK_ENTRIES = 1 << 21  # of the query rows, and of their sums
 _LONE_WORK = 1e5  # less than this needs neither threads nor a BLAS limit
 
@@ -59,7 +60,9 @@ class Expansion:
         height = max(
             _CHUNK_ROWS * (1 + min(int(entry_work / 2), 3)), int(_CHUNK_WORK / row_work)
         )
-        height = min(height, _CHUNK_ENTRIES // width + 1)
+        height = min(
+            height, _CHUNK_ENTRIES // width + 1, int(_LONGEST_WORK / row_work) + 32
+        )
         compiled = self._kernel.formula or self._kernel.kind == "precomputed"
         with Team(n_jobs) if compiled else Team(1, limit_blas=False) as team:
             height = min(height, max(-(-n_rows // team.size), 16))

@@ -107,9 +107,16 @@ def team_for(gram: Gram, n_jobs: int | None) -> Team:
 
 
 def _library_kernel(name: str, gamma: float, left: Data, right: Data) -> Any:
-    if "chi2" in name:  # these take only dense, writeable arrays
-        left, right = (
-            x.toarray() if sparse.issparse(x) else x.copy() for x in (left, right)
+    def adapt(X: Data) -> Data:
+        if not sparse.issparse(X):
+            return X.astype(np.float64)  # chi2 takes only writeable, dense arrays
+        if "chi2" in name:
+            return adapt(X.toarray())
+        # Rebuilding narrows 64-bit indices, which laplacian refuses.
+        return sparse.csr_matrix(
+            (X.data, X.indices, X.indptr), X.shape, float, copy=True
         )
-    left, right = (x.astype(np.float64, copy=False) for x in (left, right))
-    return pairwise_kernels(left, right, name, filter_params=True, gamma=gamma)
+
+    return pairwise_kernels(
+        adapt(left), adapt(right), name, filter_params=True, gamma=gamma
+    )

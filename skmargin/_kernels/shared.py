@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skmargin._kernels.called import count_rows
 from skmargin._kernels.formula import Formula
 from skmargin._kernels.gram import Filler, Gram
 from skmargin._kernels.kernel import Kernel
@@ -43,7 +44,9 @@ class SharedGrams:
     def _make(self, kernel: Kernel, n_jobs: int | None) -> Gram:
         if kernel.formula and self._points is None:
             self._points = kernel.points(self._X, self._rows)
-        gram = kernel.gram(self._X, self._rows, self._memory, self._points)
+        # A function's values are stored ahead, and test rows need theirs too.
+        rows = self._rows if kernel.formula else np.arange(count_rows(self._X))
+        gram = kernel.gram(self._X, rows, self._memory, self._points)
         if type(gram) is not VectorGram:
             self.memory_left = self._memory - gram.nbytes
             return gram

@@ -19,7 +19,7 @@ def run_study(
     advance: Callable[[float], None],
 ) -> list[Trial]:
     """Return a trial for each setting, from this process's threads or from workers."""
-    if get_active_backend(prefer="threads")[0].uses_threads:
+    if getattr(get_active_backend(prefer="threads")[0], "uses_threads", False):
         # Threads inside one run can share its matrices, which separate tasks cannot.
         return study.run(settings, advance)
     trials: dict[int, Trial] = {}

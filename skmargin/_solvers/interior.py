@@ -36,8 +36,13 @@ def interior_point(
         r = dual.t[rows] - part @ weights
         curvature = FactorCurvature(part, unit)
     gap = precision * np.abs(c).sum() / unit
+
+    def on_step(step: int) -> None:
+        dual.team.checkpoint()
+        dual.limits.report(step / (step + 10))
+
     end = solve_bounded(
-        curvature, r, (lower - c) / unit, (upper - c) / unit, gap, max_steps, dual.team
+        curvature, r, (lower - c) / unit, (upper - c) / unit, gap, max_steps, on_step
     )
     if end is None:
         return None

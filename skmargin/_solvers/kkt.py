@@ -5,6 +5,10 @@ import numpy as np
 from skmargin._jit import jit
 from skmargin._typing import Array
 
+# A multiplier this close to a bound, relatively, is on it. Left free by rounding alone,
+# it would decide the intercept.
+ROUNDING = 1e-13
+
 
 @jit(nogil=False)
 def extremes(r: Array, c: Array, lower: Array, upper: Array) -> tuple[float, float]:
@@ -80,7 +84,7 @@ def rebalance(
 ) -> Array:
     """Restore sum(c) = total inside the box, taking as few off a bound as it can."""
     missing = total - c.sum()
-    if abs(missing) <= 1e-15 * np.abs(c).sum():
+    if abs(missing) <= ROUNDING * np.abs(c).max() + 1e-15 * np.abs(c).sum():
         return c
     room = np.minimum(
         upper - c if missing > 0 else c - lower, np.abs(c).sum() + abs(missing)

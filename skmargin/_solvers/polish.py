@@ -48,7 +48,7 @@ def polish(dual: Dual, most_rows: int, sharpen: bool) -> bool:
 
     if sharpen:
         budget = min(
-            dual.steps_left, int(polish_work(len(c)) / step_work(len(c))) + 200
+            dual.steps_left - 1, int(polish_work(len(c)) / step_work(len(c))) + 200
         )
         sharper = c.copy()
         block = K.astype(dual.dtype, copy=False)
@@ -117,7 +117,7 @@ def _take_step(
     for k in range(len(rows)):
         row = rows[k]
         wanted = value = c[row] + change[k]
-        rounding = 1e-14 * min(upper[row] - lower[row], largest)
+        rounding = kkt.ROUNDING * min(upper[row] - lower[row], largest)
         value = lower[row] if wanted <= lower[row] + rounding else value
         value = upper[row] if wanted >= upper[row] - rounding else value
         clipped |= abs(value - wanted) > rounding

@@ -16,7 +16,6 @@ from cvxopt import matrix, solvers
 
 from skmargin._jit import jit
 from skmargin._solvers import cholesky
-from skmargin._threads import Team
 from skmargin._typing import Array
 
 _MOST_STEPS = 120
@@ -156,7 +155,7 @@ def solve_bounded(
     upper: Array,
     gap: float,
     max_steps: int,
-    team: Team,
+    on_step: Callable[[int], None],
 ) -> Interior | None:
     """Return the best d in its box with sum(d) = 0, or None if CVXOPT cannot start."""
     size, extra = len(r), curvature.extra
@@ -180,7 +179,7 @@ def solve_bounded(
     history: list[Array] = []
 
     def kktsolver(scaling: dict[str, matrix]) -> Callable[..., None]:
-        team.checkpoint()
+        on_step(len(history))
         inverse = view(scaling["di"]).reshape(2, size)
         history.append(np.log2([inverse.min(), inverse.max()]))
         if len(history) > _STALL and np.ptp(history[-_STALL:], axis=0).max() < 1.5:

@@ -20,6 +20,7 @@ _ONE_BLOCK_WORK, _ONE_BLOCK_ROWS = 1e6, 1500
 _SMALLEST_SET, _LARGEST_SET = 256, 1000
 _SHRINK_BELOW = 0.7  # of the rows
 _SLACK = 0.05  # keeping a few more rows is cheaper than finding them again
+_QUIET_WORK = 1e7  # until then, no progress is worth reporting
 WORK_PER_CALL = 5e7  # compiled code cannot be interrupted
 
 
@@ -135,6 +136,11 @@ class _Screen:
     def _smo(self, K: Array, part: _Part, target: float, budget: int) -> int:
         dual = self.dual
         dual.team.checkpoint()
+        if dual.work > _QUIET_WORK:
+            left = max(kkt.violation(*part), self.target) / self.target
+            dual.limits.report(
+                0.9 * (1 - math.log(left) / math.log(2 + 10 / self.target))
+            )
         taken = smo(K, *part, target, min(budget, dual.steps_left))
         dual.steps += taken
         dual.work += taken * step_work(len(K))

@@ -8,7 +8,7 @@ import numpy as np
 
 from skmargin._jit import jit
 from skmargin._kernels.stored import add_rows, gather
-from skmargin._solvers.kkt import extremes, list_contenders
+from skmargin._solvers.kkt import ROUNDING, extremes, list_contenders
 from skmargin._typing import Array
 
 _BARRED = 1e30  # added to a residual to keep its row out of a scan
@@ -163,8 +163,9 @@ def _steps(
         rise, fall = upper[i] - c[i], c[j] - lower[j]
         amount = min((np.float64(top) - r[j]) / curvature, rise, fall)
         # Two rooms that differ only by rounding run out together.
-        c[i] = upper[i] if amount >= rise * (1 - 1e-15) else c[i] + amount
-        c[j] = lower[j] if amount >= fall * (1 - 1e-15) else c[j] - amount
+        rounding = min(ROUNDING * (abs(c[i]) + abs(c[j]) + amount), amount)
+        c[i] = upper[i] if amount + rounding >= rise else c[i] + amount
+        c[j] = lower[j] if amount + rounding >= fall else c[j] - amount
         for k in (i, j):
             rise_bar[k] = 0 if c[k] < upper[k] else _BARRED
             fall_bar[k] = 0 if c[k] > lower[k] else _BARRED

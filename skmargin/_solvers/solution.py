@@ -79,10 +79,10 @@ def _margin(dual: Dual) -> float:
     c, t = dual.c[support], dual.t[support]
     values = t - dual.r[support]
     doubt = c * dual.error[support]
-    if doubt.any() and (
-        len(c) < 64 or math.sqrt(doubt @ doubt) > 1e-3 * abs(c @ values)
-    ):
-        dual.refresh(support[doubt != 0])
+    unsure = support[doubt != 0]
+    cheap = dual.gram.product_work(len(unsure), len(c)) < 5e4 + dual.work / 50
+    if len(unsure) and (cheap or math.sqrt(doubt @ doubt) > 1e-3 * abs(c @ values)):
+        dual.refresh(unsure)
         values = t - dual.r[support]
     variation = values.max() - values.min()
     if variation < 1e-9 and variation <= 1e-9 * np.abs(c).sum() * dual.spread:

@@ -1,0 +1,83 @@
+"""A pytest plugin that runs scikit-learn's own SVC and Perceptron tests on our classes.
+
+It rebinds the names on import, because parametrisation captures them at collection.
+"""
+
+import inspect
+import re
+from contextlib import nullcontext
+
+import pytest
+import sklearn.linear_model
+import sklearn.svm
+
+from skmargin import KernelSVC, PerceptronClassifier
+
+# Each has a counterpart in tests/test_upstream.py.
+EXCEPTIONS = {
+    "test_tweak_params": "writes SVC's private _dual_coef_",
+    "test_gamma_scale": "reads SVC's private _gamma",
+    "test_svc_raises_error_internal_representation": "writes SVC's private _n_support",
+    "test_probability_raises_futurewarning": "probability is not deprecated here",
+    "test_svc_nusvc_probA_probB_deprecated": "probability is not deprecated here",
+    "test_bad_input": "a dense fit accepts sparse queries",
+    "test_custom_kernel_not_array_input": "its kernel fills only square matrices",
+    "test_perceptron_correctness": "needs standardize=False, average=False",
+    "test_perceptron_l1_ratio": "needs average=False, or two accuracies tie",
+}
+# The sparse comparison helper ends by requiring this refusal. All else in it runs.
+SPARSE_REFUSAL = "cannot use sparse input in 'SVC' trained on dense data"
+
+built = []
+
+
+class Counted:
+    def __new__(cls, *args, **kwargs):
+        built.append(cls)
+        return super().__new__(cls)
+
+
+class SVC(Counted, KernelSVC):
+    """Some tests look for this name in messages."""
+
+
+class Perceptron(Counted, PerceptronClassifier):
+    """Some tests look for this name in messages."""
+
+
+sklearn.svm.SVC, sklearn.linear_model.Perceptron = SVC, Perceptron
+
+
+def uses_our_classes(item):
+    parameters = getattr(item, "callspec", None)
+    values = parameters.params.values() if parameters else ()
+    kinds = {value if inspect.isclass(value) else type(value) for value in values}
+    named = re.search(
+        r"\b(SVC|Perceptron)[(,]", inspect.getsource(item.function).split("\ndef ")[-1]
+    )
+    is_rival = any(kind.__module__.startswith("sklearn.svm") for kind in kinds)
+    return bool(kinds & {SVC, Perceptron} or (named and not is_rival))
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(uses_our_classes, items)
+    for item in items:
+        if reason := EXCEPTIONS.get(item.originalname):
+            item.add_marker(pytest.mark.xfail(reason=reason))
+
+
+@pytest.fixture(autouse=True)
+def really_ours(request, monkeypatch):
+    raises = pytest.raises
+
+    def lenient_raises(*args, match=None, **kwargs):
+        return (
+            nullcontext()
+            if match == SPARSE_REFUSAL
+            else raises(*args, match=match, **kwargs)
+        )
+
+    monkeypatch.setattr(pytest, "raises", lenient_raises)
+    built.clear()
+    yield
+    assert built or request.node.originalname in EXCEPTIONS
