@@ -16,7 +16,6 @@ CACHE = Path(os.environ.get("SKMARGIN_DATA", Path.home() / ".cache" / "skmargin"
 # name: (Debian package, R data set, label column, who made the data)
 R_SETS = {
     "spam": ("kernlab", "spam", "type", "UCI Spambase, Hewlett-Packard Labs"),
-    "musk": ("kernlab", "musk", "Class", "UCI Musk"),
     "dna": ("mlbench", "DNA", "Class", "StatLog DNA"),
     "letter": ("mlbench", "LetterRecognition", "lettr", "UCI Letter, D. Slate"),
     "shuttle": ("mlbench", "Shuttle", "Class", "StatLog Shuttle, NASA"),

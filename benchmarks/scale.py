@@ -1,0 +1,142 @@
+"""The suites that show how time and memory grow. The quick mode leaves them out."""
+
+import re
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import cases
+from datasets import load, synthetic, text
+from measure import Table, checked_violation, duration, race
+from sklearn.svm import LinearSVC
+from speed import CONTENDERS, fits
+
+from skmargin import KernelSVC, KernelSVCCV
+
+PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-against-rows.png"
+
+
+def rows(quick):
+    from matplotlib.figure import Figure
+
+    table = Table("Time against rows", counted_from=0)
+    sizes, curves = (500, 1500, 5000, 15_000, 50_000), []
+    for size in sizes:
+        X, y = synthetic(size, 20)
+        times, models = race(fits(CONTENDERS, X, y, {}))
+        table.timed(
+            {"Rows": f"{size:,}"},
+            times,
+            {"KKT": checked_violation(models["skmargin"], X, y)},
+        )
+        curves.append(times)
+    figure = Figure(figsize=(6, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for name, style in zip(
+        CONTENDERS, ["o-#0072B2", "s-#E69F00", "^-#009E73"], strict=False
+    ):
+        axes.loglog(
+            sizes,
+            [times[name] for times in curves],
+            style[:2],
+            color=style[2:],
+            label=name,
+        )
+    axes.set(
+        xlabel="Training rows", ylabel="Seconds to fit", title="RBF kernel, 20 features"
+    )
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(PLOT, dpi=110)
+
+
+def linear(quick):
+    table = Table("The linear kernel, 10 features")
+    for size in (10_000, 100_000, 1_000_000):
+        X, y = synthetic(size, 10)
+        kinds = {
+            "skmargin": lambda: KernelSVC(kernel="linear"),
+            "LinearSVC": LinearSVC,
+            "with hinge loss": lambda: LinearSVC(loss="hinge"),
+        }
+        times, models = race(fits(kinds, X, y, {}))
+        model, t = models["skmargin"], 2 * y - 1
+        w = model.dual_coef_[0] @ model.support_vectors_
+        primal = w @ w / 2 + (1 - t * (X @ w + model.intercept_)).clip(0).sum()
+        gap = 1 - (abs(model.dual_coef_).sum() - w @ w / 2) / primal
+        assert abs(gap) < 1e-4, f"The duality gap is {gap}."
+        shown = {name: duration(seconds) for name, seconds in times.items()}
+        table.row(
+            {"Rows": f"{size:,}"}
+            | shown
+            | {
+                "Ours per row": duration(times["skmargin"] / size),
+                "Duality gap": f"{abs(gap):.0e}",
+            }
+        )
+
+
+def fashion(quick):
+    table = Table("All of Fashion-MNIST, C=10")
+    X, y = load("fashion")
+    times, models = race(fits(CONTENDERS, X[:60_000], y[:60_000], {"C": 10}), rounds=1)
+    for name, model in models.items():
+        accuracy = model.score(X[60_000:], y[60_000:])
+        table.row(
+            {
+                "Estimator": name,
+                "Fit": duration(times[name]),
+                "Test accuracy": f"{accuracy:.4f}",
+            }
+        )
+
+
+def _megabytes(field):
+    return (
+        int(re.search(field + r":\s*(\d+)", Path("/proc/self/status").read_text())[1])
+        / 1024
+    )
+
+
+def _peaks(model, make, *arguments):
+    """Return the data's size, and how far fit and predict raise the resident memory."""
+    X, y = make(*arguments)
+    model.fit(X[:3000], y[:3000]).predict(X[:3000])
+    peaks = [(X.data.nbytes * 1.5 if make is text else X.nbytes) / 2**20]
+    for call in (lambda: model.fit(X, y), lambda: model.predict(X)):
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = _megabytes("VmRSS")
+        call()
+        peaks.append(_megabytes("VmHWM") - before)
+    return peaks
+
+
+def memory(quick):
+    table = Table("Peak memory beyond the data, in MB")
+    for name, model, *data in [
+        ("20,000 × 20", KernelSVC(), synthetic, 20_000, 20, 0.01),
+        ("200,000 × 20", KernelSVC(), synthetic, 200_000, 20, 0.01),
+        ("200,000 × 20, linear", KernelSVC(kernel="linear"), synthetic, 200_000, 20),
+        ("fashion, 60,000 × 784", KernelSVC(C=10), cases.plain, "fashion", 60_000),
+        ("text, 20,000 × 100,000", KernelSVC(), text, 20_000),
+        ("text", KernelSVC(cache_size=50), text, 20_000),
+        (
+            "KernelSVCCV, 12,000 × 20",
+            KernelSVCCV(Cs=[1, 10], gammas=2),
+            synthetic,
+            12_000,
+            20,
+        ),
+    ]:
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            size, fit, predict = fresh.submit(_peaks, model, *data).result()
+        cells = {
+            "cache_size": model.cache_size,
+            "Data": size,
+            "Fit": fit,
+            "Predict": predict,
+            "Allowed": model.cache_size + 150 + size,
+        }
+        table.row(
+            {"Case": name} | {key: f"{value:.0f}" for key, value in cells.items()}
+        )

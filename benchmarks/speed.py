@@ -1,0 +1,310 @@
+"""The suites that time one interface against its peers."""
+
+import copy
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache, partial
+
+import cases
+import cvxopt
+import numpy as np
+from measure import PEERS, Table, checked_agreement, checked_violation, race, shape
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.linear_model import Perceptron
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.svm import SVC
+
+from skmargin import (
+    KernelPerceptronClassifier,
+    KernelSVC,
+    KernelSVCCV,
+    PerceptronClassifier,
+)
+
+CONTENDERS = {"skmargin": KernelSVC} | PEERS
+
+
+def chosen(every, quick):
+    return [case for case in every if case.quick or not quick]
+
+
+def fits(kinds, X, y, options):
+    return {name: partial(kind(**options).fit, X, y) for name, kind in kinds.items()}
+
+
+def fit(quick):
+    table = Table("Fit")
+    for case in chosen(cases.FITS, quick):
+        X, y = case.data()
+        times, models = race(fits(CONTENDERS, X, y, case.options), 0.3 if quick else 3)
+        checks = {
+            "KKT": checked_violation(models["skmargin"], X, y),
+            "Unlike SVC": checked_agreement(models["skmargin"], models["SVC"], X),
+        }
+        table.timed({"Data": case.name, "Shape, classes": shape(X, y)}, times, checks)
+    table.conclude(5, 2)
+
+
+def conditioning(quick):
+    table = Table("Badly conditioned fits")
+    for case in chosen(cases.BADLY_CONDITIONED, quick):
+        X, y = case.data()
+        times, models = race(
+            fits({"skmargin": KernelSVC, "SVC": SVC}, X, y, case.options)
+        )
+        ours = models["skmargin"]
+        # SVC is not the judge here: its float32 kernel leaves it far from the optimum.
+        checks = {
+            "KKT": checked_violation(ours, X, y),
+            "Unlike SVC": np.count_nonzero(ours.predict(X) != models["SVC"].predict(X)),
+        }
+        table.timed({"Data": case.name}, times, checks)
+    table.conclude(30, 8)
+
+
+def predict(quick):
+    table = Table("Predict", counted_from=0)
+    for case in chosen(cases.PREDICTIONS, quick):
+        X, y = case.data()
+        models = {
+            name: call() for name, call in fits(CONTENDERS, X, y, case.options).items()
+        }
+        checked_agreement(models["skmargin"], models["SVC"], X)
+        most = 10_000 if quick or X.shape[1] > 100 else 100_000
+        for count in (1, 100, most):
+            rows = X[np.arange(count) * 7 % len(y)]
+            calls = {
+                name: partial(model.predict, rows) for name, model in models.items()
+            }
+            times, _ = race(calls, 0.5, 200 if count == 1 else 15)
+            table.timed({"Model": case.name, "Rows": f"{count:,}"}, times)
+    table.conclude(2, 1)
+
+
+def _grid_search(kind, case, n_jobs):
+    X, y = case.data()
+    if n_jobs > 1:  # start the workers and import the estimator there
+        GridSearchCV(kind(**case.options), {"C": [1, 2]}, n_jobs=n_jobs).fit(
+            X[::9], y[::9]
+        )
+    search = GridSearchCV(kind(**case.options), case.grid, n_jobs=n_jobs)
+    times, _ = race({"search": partial(search.fit, X, y)}, 4, 2)
+    return times["search"], search.cv_results_["mean_test_score"]
+
+
+@cache
+def _peer_searches(name, n_jobs):
+    (case,) = (case for case in cases.SHARED_SEARCHES if case.name == name)
+    return {peer: _grid_search(kind, case, n_jobs) for peer, kind in PEERS.items()}
+
+
+def _add_search(table, before, case, n_jobs, seconds, scores):
+    peers = _peer_searches(case.name, n_jobs)
+    times = {"skmargin": seconds} | {
+        name: outcome[0] for name, outcome in peers.items()
+    }
+    gap = np.abs(scores - peers["SVC"][1]).max()
+    assert gap < 2e-3, f"A mean score differs from SVC's by {gap}."
+    table.timed(
+        {"Data": case.name} | before, times, {"Largest score gap": f"{gap:.4f}"}
+    )
+
+
+def grid(quick):
+    if not quick:
+        table = Table("GridSearchCV")
+        for case in cases.GRID_SEARCHES:
+            for n_jobs in (1, 2):
+                ours = _grid_search(KernelSVC, case, n_jobs)
+                _add_search(table, {"n_jobs": n_jobs}, case, n_jobs, *ours)
+        table.conclude(5, 3)
+
+
+def search(quick):
+    table = Table("KernelSVCCV against GridSearchCV(n_jobs=2)")
+    for case in chosen(cases.SHARED_SEARCHES, quick):
+        axes = {name + "s": values for name, values in case.grid.items()}
+        model = KernelSVCCV(**axes, **case.options)
+        times, _ = race({"search": partial(model.fit, *case.data())}, 3)
+        assert model.kkt_violation_.max() <= model.tol
+        _add_search(
+            table, {}, case, 2, times["search"], model.cv_results_["mean_test_score"]
+        )
+    table.conclude(10, 5)
+
+
+def _textbook_qp(X, y, C):
+    t, size = 2.0 * y - 1, len(y)
+    P = np.outer(t, t) * rbf_kernel(X, gamma=1 / (X.shape[1] * X.var()))
+    G, h = np.vstack([-np.eye(size), np.eye(size)]), np.repeat([0.0, C], size)
+    parts = P, -np.ones(size), G, h, t[None], np.zeros(1)
+    return cvxopt.solvers.qp(
+        *map(cvxopt.matrix, parts), options={"show_progress": False}
+    )
+
+
+def whole(quick):
+    table = Table('solver="cvxopt" against the textbook call')
+    X, y = cases.scaled("spam")
+    for size in (1000,) if quick else (1000, 2000, 4000):
+        rows = np.random.default_rng(0).permutation(len(y))[:size]
+        model = KernelSVC(C=10, solver="cvxopt")
+        calls = {
+            "skmargin": partial(model.fit, X[rows], y[rows]),
+            "Dense G": partial(_textbook_qp, X[rows], y[rows], 10),
+        }
+        times, _ = race(calls)
+        table.timed(
+            {"Rows of spam": f"{size:,}"},
+            times,
+            {"KKT": checked_violation(model, X[rows], y[rows])},
+        )
+    table.conclude(10, 5)
+
+
+def perceptron(quick):
+    table = Table("Ten perceptron epochs")
+    kinds = {
+        "skmargin": PerceptronClassifier,
+        "Perceptron": Perceptron,
+        "n_jobs=2": partial(Perceptron, n_jobs=2),
+    }
+    for case in chosen(cases.PERCEPTRONS, quick):
+        X, X_test, y, y_test = train_test_split(
+            *case.data(), test_size=0.2, random_state=0
+        )
+        times, models = race(fits(kinds, X, y, {"max_iter": 10, "tol": None}), 0.7)
+        scores = (
+            kind().fit(X, y).score(X_test, y_test)
+            for kind in (PerceptronClassifier, Perceptron)
+        )
+        after = {
+            "Epochs": models["skmargin"].n_iter_,
+            "Default accuracy": " / ".join(f"{score:.3f}" for score in scores),
+        }
+        table.timed({"Data": case.name, "Shape, classes": shape(X, y)}, times, after)
+    table.conclude(3, 1.5)
+
+
+def interfaces(quick):
+    table = Table("Other interfaces", counted_from=0)
+
+    def add(name, ours, theirs):
+        ours()
+        times, _ = race(
+            {"skmargin": ours, "scikit-learn": theirs}, 0.3 if quick else 1, 100
+        )
+        table.timed({"Work": name}, times)
+
+    def add_fit(name, ours, theirs, *data):
+        add(name, partial(ours.fit, *data), partial(theirs.fit, *data))
+
+    X, y = cases.scaled("spam")
+    ours, theirs = KernelSVC(C=10), SVC(C=10)
+    add_fit("fit, iris", ours, theirs, *cases.plain("iris"))
+    ours.fit(X, y), theirs.fit(X, y)
+    for label, rows in [("one row", X[:1]), ("spam", X)]:
+        add(
+            f"decision_function, {label}",
+            *(partial(m.decision_function, rows) for m in (ours, theirs)),
+        )
+    ours, theirs = (
+        KernelSVC(C=10, probability=True),
+        CalibratedClassifierCV(SVC(C=10), ensemble=False),
+    )
+    add_fit("probability=True against CalibratedClassifierCV, spam", ours, theirs, X, y)
+    add("predict_proba, spam", *(partial(m.predict_proba, X) for m in (ours, theirs)))
+    for label, kernel, rows in [
+        ("precomputed", "precomputed", rbf_kernel(X)),
+        ("callable", rbf_kernel, X),
+    ]:
+        ours, theirs = KernelSVC(C=10, kernel=kernel), SVC(C=10, kernel=kernel)
+        add_fit(f"fit, {label}, spam", ours, theirs, rows, y)
+        add(
+            f"predict, {label}, spam",
+            *(partial(m.predict, rows) for m in (ours, theirs)),
+        )
+    add_fit(
+        "kernel perceptron, 10 epochs, against SVC, spam",
+        KernelPerceptronClassifier(max_iter=10),
+        SVC(),
+        X,
+        y,
+    )
+    add_fit(
+        "perceptron fit, iris",
+        PerceptronClassifier(),
+        Perceptron(),
+        *cases.plain("iris"),
+    )
+    for label, (rows, labels) in [
+        ("spam", (X[::150], y[::150])),
+        ("text", cases.text(32)),
+    ]:
+        streams = (
+            kind().partial_fit(rows, labels, classes=[0, 1])
+            for kind in (PerceptronClassifier, Perceptron)
+        )
+        add(
+            f"partial_fit, {len(labels)} rows of {label}",
+            *(partial(m.partial_fit, rows, labels) for m in streams),
+        )
+
+
+def warm(quick):
+    table = Table("Warm start, on spam with C=10")
+    X, y = (
+        part[np.random.default_rng(0).permutation(4601)]
+        for part in cases.scaled("spam")
+    )
+    earlier = {
+        "C was 8": (len(y), {"C": 8}),
+        "C was 1": (len(y), {"C": 1}),
+        "gamma was 20% lower": (len(y), {"gamma": 0.016}),
+        "1% of the rows are new": (4555, {}),
+    }
+    settings = {"C": 10, "gamma": 0.02}
+    for change, (rows, before) in earlier.items():
+        start = KernelSVC(warm_start=True, **settings | before).fit(X[:rows], y[:rows])
+        start.set_params(**settings)
+        calls = {
+            "skmargin": lambda start=start: copy.copy(start).fit(X, y),
+            "Cold": partial(KernelSVC(**settings).fit, X, y),
+        }
+        times, models = race(calls, 0.2 if quick else 1)
+        steps = " / ".join(f"{model.n_iter_[0]:,}" for model in models.values())
+        table.counted_from = 0
+        table.timed({"Change": change}, times, {"Steps": steps})
+
+
+_FIRST_CALL = """
+from sklearn.datasets import load_digits
+from sklearn.model_selection import GridSearchCV
+from {} import {} as Model
+X, y = load_digits(n_class=3, return_X_y=True)
+GridSearchCV(Model(), {{"kernel": ["rbf", "poly"], "C": [1, 1e6]}}, cv=2).fit(X, y)
+"""
+
+
+def first(quick):
+    table = Table("A small search in a new process", counted_from=0)
+    with tempfile.TemporaryDirectory() as folder:
+
+        def process(*names):
+            command = [sys.executable, "-c", _FIRST_CALL.format(*names)]
+            return partial(
+                subprocess.run,
+                command,
+                env=os.environ | {"NUMBA_CACHE_DIR": folder},
+                check=True,
+            )
+
+        calls = {
+            "skmargin": process("skmargin", "KernelSVC"),
+            "SVC": process("sklearn.svm", "SVC"),
+        }
+        for state, rounds in [("compiles", 1), ("loads the disk cache", 3)]:
+            table.timed({"numba": state}, race(calls, 10, rounds)[0])
