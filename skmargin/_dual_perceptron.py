@@ -38,7 +38,7 @@ class DualPerceptron:
             steps, scores = self._steps[rows], self._scores[rows]
             if (np.sign(steps) * scores <= self._noise)[:, self.learning].any():
                 K = self._gram.block(
-                    self._ids[rows], self._ids[rows], np.float64, self._team
+                    self._ids[rows], np.float64, self._team
                 )
                 taken = np.zeros(steps.shape)
                 _visit(K, steps, scores, self._noise, self.learning, taken)

@@ -16,11 +16,14 @@ from skmargin._typing import Array
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compile on first use, without the GIL, and cache on disk where possible."""
+    """Compile on first use, without the GIL, and cache on disk where possible.
+
+    A function that allocates arrays needs `_nrt=True`. The rest compile faster without.
+    """
     options = {
         "nogil": True,
         "error_model": "numpy",
-        "no_cfunc_wrapper": True,
+        "no_cfunc_wrapper": True, "_nrt": False,
     } | options
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:

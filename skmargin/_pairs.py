@@ -14,7 +14,7 @@ from skmargin._voting import class_pairs
 
 Result = TypeVar("Result")
 
-_THREADED_ROWS = 300  # a smaller pair is mostly Python, which threads only slow down
+_THREADED_WORK = 1e5  # a smaller pair is mostly Python, which threads only slow down
 
 
 class Pair(NamedTuple):
@@ -81,11 +81,11 @@ def map_pairs(
     pairs: list[Pair],
     limits: Limits,
     classes: Array,
-    in_bulk: bool = False,
+    entry_work: float,
 ) -> list[Result]:
     """Run `work` on each pair, on threads that share the memory limit.
 
-    `in_bulk` says that `work` solves many problems, so even small pairs earn a thread.
+    `entry_work` is roughly what `work` spends on each entry of a pair's Gram matrix.
     """
     share = limits._replace(memory=limits.memory / min(len(pairs), limits.team.size))
 
@@ -104,6 +104,6 @@ def map_pairs(
     order = sorted(
         range(len(pairs)), key=lambda position: -len(pairs[position].members)
     )
-    small = len(pairs[order[0]].members) < _THREADED_ROWS and not in_bulk
+    small = len(pairs[order[0]].members) ** 2 * entry_work < _THREADED_WORK
     done = dict(map(run, order) if small else limits.team.map(run, order))
     return [done[position] for position in range(len(pairs))]

@@ -10,9 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skmargin._distinct import Distinct
 from skmargin._kernels.gram import Gram
+from skmargin._kernels.shared import share_among_pairs
 from skmargin._kernels.vector import LinearGram
 from skmargin._pairs import Pair, map_pairs
-from skmargin._probability import pair_slope
+from skmargin._probability import FOLDS, pair_slope
 from skmargin._solvers.dual import Limits
 from skmargin._solvers.solution import Solution
 from skmargin._solvers.solve import solve
@@ -47,6 +48,10 @@ class Training(NamedTuple):
         advance: Callable[[float], None],
     ) -> list[FittedPair]:
         """Solve every pair."""
+        gram = self.gram
+        if self.solver != "cvxopt":
+            gram = share_among_pairs(gram, self.distinct.rows, len(classes), limits.memory, limits.team)
+        limits = limits._replace(memory=limits.memory - gram.nbytes)
 
         def fit_pair(pair: Pair, share: Limits) -> FittedPair:
             done = 0.0
@@ -56,14 +61,15 @@ class Training(NamedTuple):
                 advance(max(fraction - done, 0))
                 done = max(done, fraction)
 
-            fitted = self._fit_pair(pair, share._replace(report=report))
+            fitted = self._fit_pair(gram, pair, share._replace(report=report))
             report(1.0)
             return fitted
 
-        return map_pairs(fit_pair, pairs, limits, classes)
+        solves = 1 if self.folds is None else 1 + FOLDS
+        return map_pairs(fit_pair, pairs, limits, classes, solves * gram.entry_work)
 
-    def _fit_pair(self, pair: Pair, limits: Limits) -> FittedPair:
-        problem = pair.problem(self.gram, self.distinct.rows, self.bounds)
+    def _fit_pair(self, gram: Gram, pair: Pair, limits: Limits) -> FittedPair:
+        problem = pair.problem(gram, self.distinct.rows, self.bounds)
         slope = 1.0
         if pair.is_contested:
             start = None if self.start is None else pair.read(self.start)
@@ -77,9 +83,9 @@ class Training(NamedTuple):
         else:  # a class with rows beats one without
             side = float(problem.t[0]) if len(problem.t) else 0.0
             solution = Solution(np.zeros(len(problem.t)), side, 0.0, np.inf, "none", 0)
-        if not isinstance(self.gram, LinearGram):
+        if not isinstance(gram, LinearGram):
             return FittedPair(solution, solution.intercept, None, slope)
-        w, at_origin = self.gram.hyperplane(problem.ids, solution.c, solution.weights)
+        w, at_origin = gram.hyperplane(problem.ids, solution.c, solution.weights)
         row = sparse.csr_matrix(w[None]) if self.sparse_weights else w
         return FittedPair(solution, solution.intercept + at_origin, row, slope)
 

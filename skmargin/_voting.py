@@ -49,7 +49,7 @@ def winners(
     return chosen
 
 
-@jit()
+@jit(_nrt=True)
 def _score(values: Array, scores: Array) -> None:
     n_classes = scores.shape[1]
     totals = np.empty(n_classes)
@@ -68,7 +68,7 @@ def _score(values: Array, scores: Array) -> None:
             scores[row, i] += totals[i] / (3 * (abs(totals[i]) + 1))
 
 
-@jit()
+@jit(_nrt=True)
 def _vote(
     values: Array, doubt: Array, n_classes: int, exact: bool, chosen: Array
 ) -> None:

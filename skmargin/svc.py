@@ -254,7 +254,7 @@ class KernelSVC(KernelExpansionClassifier):
             limits = Limits(
                 float(self.tol),
                 int(self.max_iter),
-                memory - training.gram.nbytes,
+                memory,
                 self.shrinking,
                 team,
             )

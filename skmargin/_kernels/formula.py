@@ -103,7 +103,7 @@ def _gaussian64(dots: Array, row_norms: Array, norms: Array, gamma: float) -> No
             row[j] = series * scale if exponent > -600.0 else 0.0
 
 
-@jit(fastmath=_FUSED)
+@jit(fastmath=_FUSED, _nrt=True)
 def _power(dots: Array, gamma: float, coef0: float, degree: int) -> None:
     base = np.empty(dots.shape[1], dots.dtype)
     for i in range(dots.shape[0]):

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from skmargin._jit import jit
 from skmargin._threads import Team
 from skmargin._typing import Array, Index
 
@@ -15,6 +16,8 @@ Filler: TypeAlias = Callable[[Index, Array], None]
 PANEL = 1000  # columns; a power of two would make a tile's rows collide in the cache
 _TILE_BYTES = 1 << 20  # about a core's L2 cache
 SHARED_WORK = 200_000  # less than this is not worth waking a thread for
+_WORTH_MIRRORING = 0.8  # an entry's work
+_SQUARE = 100
 
 
 def spans(count: int, most: int) -> list[slice]:
@@ -68,14 +71,28 @@ class Gram(ABC):
         """Return the work of a `product` of this size."""
         return n_rows * n_columns * self.entry_work
 
-    def block(self, rows: Array, columns: Array, dtype: type, team: Team) -> Array:
-        """Return K[rows, columns] as a new array."""
-        out = np.empty((len(rows), len(columns)), dtype)
-        fill = self.against(columns, dtype)
-        self._each_strip(
-            lambda part: fill(rows[part], out[part]), *out.shape, dtype, team
-        )
+    def block(self, rows: Array, dtype: type, team: Team) -> Array:
+        """Return K[rows, rows] as a new array."""
+        out = np.empty((len(rows), len(rows)), dtype)
+        if self.entry_work > _WORTH_MIRRORING and len(rows) > 2 * _SQUARE:
+            self._fill_by_halves(rows, out, team)
+            return out
+        fill = self.against(rows, dtype)
+        self._each_strip(lambda part: fill(rows[part], out[part]), *out.shape, dtype, team)
         return out
+
+    def _fill_by_halves(self, rows: Array, out: Array, team: Team) -> None:
+        """Compute the tiles on and below the diagonal, and mirror them."""
+
+        def fill_below(panel: slice) -> None:
+            fill, first = self.against(rows[panel], out.dtype.type), panel.start
+            for part in spans(len(rows) - first, 1000):
+                team.checkpoint()
+                tile = np.empty((part.stop - part.start, panel.stop - first), out.dtype)
+                fill(rows[first:][part], tile)
+                _place_twice(tile, first + part.start, first, out)
+
+        team.map(fill_below, spans(len(rows), min(max(_SQUARE, len(rows) // 8), 250)))
 
     def product(
         self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team
@@ -120,3 +137,18 @@ class Gram(ABC):
             team.checkpoint()
             for part in spans(n_rows, height):
                 work(part)
+
+
+@jit()
+def _place_twice(tile: Array, top: int, left: int, out: Array) -> None:
+    height, width = tile.shape
+    for i in range(height):
+        source, target = tile[i], out[top + i, left:]
+        for j in range(width):
+            target[j] = source[j]
+    for first in range(0, height, 64):  # a band at a time stays in the L1 cache
+        band = tile[first : first + 64]
+        for j in range(width):
+            target = out[left + j, top + first :]
+            for i in range(len(band)):
+                target[i] = band[i, j]

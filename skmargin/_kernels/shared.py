@@ -1,4 +1,6 @@
-"""Gram matrices of one data set under many kernel settings, from shared dot products."""
+"""Kernel work that several problems share: among pairs, or among kernel settings."""
+
+from typing import TypeGuard
 
 import numpy as np
 
@@ -13,15 +15,46 @@ from skmargin._threads import Team
 from skmargin._typing import Array, Data, Index
 
 
-class _GramOfStoredDots(VectorGram):
-    """Reads its float32 dot products from memory. Float64 ones are computed afresh."""
+_SHARED_BY_PAIRS_BYTES = 30 << 20  # beyond this, reading it back is no quicker
 
-    dots: StoredGram
 
-    def dots_against(self, columns: Index, dtype: type) -> Filler:
-        if dtype is np.float32:
-            return self.dots.against(columns, dtype)
-        return super().dots_against(columns, dtype)
+class _GramInMemory(VectorGram):
+    """Reads float32 values among some rows from memory, and computes float64 afresh.
+
+    The matrix holds kernel values, or else dot products for the formula to finish.
+    """
+
+    def __init__(self, source: VectorGram, rows: Array, matrix: Array, finished: bool) -> None:
+        vars(self).update(vars(source))
+        self._stored, self._finished = StoredGram(matrix), finished
+        self._position = np.empty(source.right.count, np.intp)
+        self._position[rows] = np.arange(len(rows))
+        self.entry_work, self.nbytes = self._stored.entry_work, matrix.nbytes
+
+    def against(self, columns: Index, dtype: type) -> Filler:
+        if dtype is not np.float32:
+            return super().against(columns, dtype)
+        read = self._stored.against(self._position[columns], dtype)
+        finish = None if self._finished else self.finisher(columns, dtype)
+
+        def fill(rows: Index, tile: Array) -> None:
+            read(self._position[rows], tile)
+            if finish:
+                finish(rows, tile)
+
+        return fill
+
+
+def share_among_pairs(gram: Gram, rows: Array, n_classes: int, memory: float, team: Team) -> Gram:
+    """Compute the whole matrix ahead if it is small, since pairs overlap so much."""
+    small = 4 * len(rows) ** 2 <= min(memory / 2, _SHARED_BY_PAIRS_BYTES)
+    if _is_storable(gram) and small and n_classes > 3 and gram.entry_work > 0.6:
+        return _GramInMemory(gram, rows, gram.block(rows, np.float32, team), finished=True)
+    return gram
+
+
+def _is_storable(gram: Gram) -> TypeGuard[VectorGram]:
+    return type(gram) is VectorGram and gram.screening_dtype is np.float32
 
 
 class SharedGrams:
@@ -29,17 +62,21 @@ class SharedGrams:
 
     def __init__(self, X: Data, rows: Array, memory: float) -> None:
         self._X, self._rows = X, rows
-        self._memory = self.memory_left = memory
+        self._memory = memory
         self._points: Points | None = None
-        self._dots: StoredGram | None = None
+        self._dots: Array | None = None
         self._last: tuple[Kernel, Gram] | None = None
 
     def get(self, kernel: Kernel, n_jobs: int | None) -> Gram:
-        """Return this kernel's Gram matrix, and update `memory_left`."""
+        """Return this kernel's Gram matrix."""
         if self._last is None or self._last[0][1:4] != kernel[1:4]:
             self._last = None  # frees a stored matrix before the next is made
             self._last = kernel, self._make(kernel, n_jobs)
         return self._last[1]
+
+    def memory_left(self, gram: Gram) -> float:
+        """Return the bytes that are left for solving with this Gram matrix."""
+        return self._memory - (gram.nbytes if self._dots is None else self._dots.nbytes)
 
     def _make(self, kernel: Kernel, n_jobs: int | None) -> Gram:
         if kernel.formula and self._points is None:
@@ -47,21 +84,10 @@ class SharedGrams:
         # A function's values are stored ahead, and test rows need theirs too.
         rows = self._rows if kernel.formula else np.arange(count_rows(self._X))
         gram = kernel.gram(self._X, rows, self._memory, self._points)
-        if type(gram) is not VectorGram:
-            self.memory_left = self._memory - gram.nbytes
-            return gram
-        points = gram.right
-        size = 4 * points.count**2
-        if gram.screening_dtype is not np.float32 or 2 * size > self._memory:
+        if not _is_storable(gram) or 8 * len(rows) ** 2 > self._memory:
             return gram
         if self._dots is None:
-            everything = np.arange(points.count)
-            linear = VectorGram(Formula("linear", 0.0, 0.0, 1), points)
-            with Team(n_jobs) as team, np.errstate(over="ignore"):
-                self._dots = StoredGram(
-                    linear.block(everything, everything, np.float32, team)
-                )
-            self.memory_left = self._memory - size
-        shared = _GramOfStoredDots(gram.formula, points, self._rows)
-        shared.dots = self._dots
-        return shared
+            linear = VectorGram(Formula("linear", 0.0, 0.0, 1), gram.right, rows)
+            with Team(n_jobs) as team:
+                self._dots = linear.block(rows, np.float32, team)
+        return _GramInMemory(gram, rows, self._dots, finished=False)

@@ -23,11 +23,16 @@ class StoredGram(Gram):
         n_rows, n_columns = self.matrix.shape
         if isinstance(columns, slice):
             columns = np.arange(n_columns)[columns]
+        # A pair's columns are often two unbroken runs, which copy much faster.
+        breaks = (columns[1:] - columns[:-1] != 1).nonzero()[0] + 1
 
         def fill(rows: Index, tile: Array) -> None:
             if isinstance(rows, slice):
                 rows = np.arange(n_rows)[rows]
-            gather(self.matrix, rows, columns, tile)
+            if len(breaks) < len(columns) // 32:
+                _copy_runs(self.matrix, rows, columns, breaks, tile)
+            else:
+                gather(self.matrix, rows, columns, tile)
 
         return fill
 
@@ -69,6 +74,18 @@ def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
             column = np.uintp(columns[j])
             prefetch(following, column)
             target[j] = source[column]
+
+
+@jit()
+def _copy_runs(matrix: Array, rows: Array, columns: Array, breaks: Array, out: Array) -> None:
+    for i in range(len(rows)):
+        start = 0
+        for run in range(len(breaks) + 1):
+            stop = breaks[run] if run < len(breaks) else len(columns)
+            source, target = matrix[rows[i], columns[start] :], out[i, start:stop]
+            for j in range(len(target)):
+                target[j] = source[j]
+            start = stop
 
 
 @jit(fastmath={"contract"})

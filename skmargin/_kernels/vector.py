@@ -35,7 +35,7 @@ class VectorGram(Gram):
         rough = float(roughness.max(initial=0)) / peak if 0 < peak < math.inf else 0
         self.typical = float(reach.mean()) ** 2 if 0 < peak < 1e150 else 1.0
         if formula.name == "poly":
-            self.precision *= max(formula.degree, 1)
+            self.precision = 2e-16 * max(formula.degree, 1) * (1 + math.sqrt(right.dense_width) / 2)
         self._subtracts = formula.name == "rbf" and rough > _EXPANDED_ROUGHNESS
         if (
             1e-8 < peak < 1e12
@@ -57,24 +57,14 @@ class VectorGram(Gram):
     def against(self, columns: Index, dtype: type) -> Filler:
         if self._subtracts and dtype is np.float64:
             return self._against_by_subtraction(columns)
-        dots = self.dots_against(columns, dtype)
-        finish = self.finisher(columns, dtype)
-
-        def fill(rows: Index, tile: Array) -> None:
-            dots(rows, tile)
-            finish(rows, tile)
-
-        return fill
-
-    def dots_against(self, columns: Index, dtype: type) -> Filler:
-        """Like `against`, for the dot products that the kernel is a function of."""
         others = self.right.dense(columns, dtype).T
-        add_sparse = self._sparse_dots(columns)
+        add_sparse, finish = self._sparse_dots(columns), self.finisher(columns, dtype)
 
         def fill(rows: Index, tile: Array) -> None:
             np.matmul(self.left.dense(rows, dtype), others, out=tile)
             if add_sparse:
                 add_sparse(rows, tile)
+            finish(rows, tile)
 
         return fill
 

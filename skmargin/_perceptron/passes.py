@@ -88,8 +88,7 @@ def as_rows(X: Data) -> Rows:
 
 
 # Nothing here allocates, and reference counts would cost more than a short row does.
-_loop = jit(_nrt=False)
-_step = jit(_nrt=False, forceinline=True, no_cpython_wrapper=True)
+_step = jit(forceinline=True, no_cpython_wrapper=True)
 
 
 @_step
@@ -126,7 +125,7 @@ def _look_ahead(rows: Rows, order: Array, position: int) -> None:
     _prefetch_run(rows.indices, start, length)
 
 
-@_loop
+@jit()
 def summarise(
     rows: Rows, order: Array, shares: Array, summary: Array, nonzero: Array
 ) -> None:
@@ -145,7 +144,7 @@ def summarise(
             nonzero[column] += value != 0
 
 
-@jit(_nrt=False, forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc"})
+@jit(forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc"})
 def _quick_dot(
     rows: Rows, start: Any, length: Any, vector: Array
 ) -> tuple[float, float]:
@@ -168,7 +167,7 @@ def _ordered_dot(rows: Rows, start: Any, length: Any, vector: Array) -> float:
     return total
 
 
-@_loop
+@jit()
 def project(rows: Rows, first: int, last: int, drift: Array, facts: Array) -> None:
     """Record drift.x for a range of rows."""
     for row in range(first, last):
@@ -283,7 +282,7 @@ def _visit(
     return work
 
 
-@_loop
+@jit()
 def run_epochs(
     rows: Rows,
     order: Array,

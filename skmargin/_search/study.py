@@ -92,7 +92,7 @@ class Study:
                     limits = Limits(
                         float(model.tol),
                         int(model.max_iter),
-                        grams.memory_left,
+                        grams.memory_left(gram),
                         model.shrinking,
                         team,
                     )
@@ -154,7 +154,7 @@ class Study:
             pair.place(family.c, coefficients)
             return family._replace(c=np.empty(0))
 
-        families = map_pairs(solve_pair, pairs, limits, self.classes, in_bulk=True)
+        families = map_pairs(solve_pair, pairs, limits, self.classes, len(batch) * len(self.Cs))
         intercepts = np.stack([family.intercepts for family in families], axis=-1)
         trial.steps[batch] = np.max([family.steps for family in families], axis=0)
         trial.violations[batch] = np.max(

@@ -43,7 +43,7 @@ def solve(factor: Array, x: Array) -> None:
         x[i] = value / factor[i, i]
 
 
-@jit()
+@jit(_nrt=True)
 def solve_with_sum(factor: Array, x: Array, y: Array) -> None:
     """Solve [RᵀR, 1; 1ᵀ, 0] for the right-hand side (x, y), in place."""
     balance = np.empty(len(x))

@@ -116,7 +116,7 @@ class Dual:
     def spread(self) -> float:
         """The typical squared distance between two rows in the kernel's space."""
         sample = self.ids[:: len(self.ids) // 64 + 1]
-        K = self.gram.block(sample, sample, np.float64, self.team)
+        K = self.gram.block(sample, np.float64, self.team)
         squared = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
         return float(squared.mean()) or float(np.abs(K).max()) or 1.0
 
@@ -151,8 +151,7 @@ class Dual:
     def block(self, rows: Array, dtype: type) -> Array:
         """Return K[rows, rows]."""
         self.work += len(rows) ** 2 * self.gram.entry_work
-        ids = self.ids[rows]
-        return self.gram.block(ids, ids, dtype, self.team)
+        return self.gram.block(self.ids[rows], dtype, self.team)
 
     def refresh(self, rows: Array) -> None:
         """Recompute these residuals in float64."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmargin._jit import read_only
 from skmargin._kernels.stored import sum_rows
 from skmargin._solvers import kkt
 from skmargin._solvers.dual import Limits, Problem, screening_dtype
@@ -97,7 +98,7 @@ def _screen_together(
     """Run SMO along each path until it crawls, all on one block."""
     gram, ids, t, lower, upper = problem
     team, size = limits.team, len(ids)
-    K = gram.block(ids, ids, screening_dtype(gram, problem.strain), team)
+    K = read_only(gram.block(ids, screening_dtype(gram, problem.strain), team))
     per_call = int(WORK_PER_CALL / step_work(size))
     target = max(0.8 * limits.tol, 1e-6)
 

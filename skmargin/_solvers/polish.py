@@ -51,7 +51,7 @@ def polish(dual: Dual, most_rows: int, sharpen: bool) -> bool:
             dual.steps_left - 1, int(polish_work(len(c)) / step_work(len(c))) + 200
         )
         sharper = c.copy()
-        block = K.astype(dual.dtype, copy=False)
+        block = read_only(K.astype(dual.dtype, copy=False))
         dual.steps += smo(block, r.copy(), sharper, lower, upper, _SHARPENED, budget)
         r, c = r - K @ (sharper - c), sharper
     c, r, settled = _rounds(read_only(K), r, c, lower, upper, dual)

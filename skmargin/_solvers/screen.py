@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmargin._jit import read_only
 from skmargin._kernels.cache import with_cache
 from skmargin._solvers import kkt
 from skmargin._solvers.dual import Dual
@@ -131,7 +132,7 @@ class _Screen:
 
     def _block(self, ids: Array) -> Array:
         self.dual.work += len(ids) ** 2 * self.gram.entry_work
-        return self.gram.block(ids, ids, self.dual.dtype, self.dual.team)
+        return self.gram.block(ids, self.dual.dtype, self.dual.team)
 
     def _smo(self, K: Array, part: _Part, target: float, budget: int) -> int:
         dual = self.dual
@@ -141,7 +142,7 @@ class _Screen:
             dual.limits.report(
                 0.9 * (1 - math.log(left) / math.log(2 + 10 / self.target))
             )
-        taken = smo(K, *part, target, min(budget, dual.steps_left))
+        taken = smo(read_only(K), *part, target, min(budget, dual.steps_left))
         dual.steps += taken
         dual.work += taken * step_work(len(K))
         return taken

@@ -21,7 +21,7 @@ def step_work(n_rows: int) -> float:
     return 40 + n_rows / 5
 
 
-@jit()
+@jit(_nrt=True)
 def smo(
     K: Array, r: Array, c: Array, lower: Array, upper: Array, target: float, budget: int
 ) -> int:
@@ -43,8 +43,9 @@ def smo(
             pushed[k] = 0.0
         m = list_contenders(r, pushed, c, lower, upper, 0.0, active)
         if 3 * m < 2 * n and m <= _LARGEST_COPY:
-            block = np.empty((m, m), K.dtype)
-            gather(K, active[:m], active[:m], block)
+            copy = np.empty((m, m), K.dtype)
+            gather(K, active[:m], active[:m], copy)
+            block = copy
             length = max(length, 4 * m)
         else:
             block, m = K, n
@@ -75,7 +76,7 @@ def smo(
     return steps
 
 
-@jit()
+@jit(no_cpython_wrapper=True)
 def _carry_on(
     rows: Array,
     moved: Array,
@@ -105,7 +106,7 @@ def _carry_on(
             r[k] -= reach * pushed[k]
 
 
-@jit(fastmath=_FUSED)
+@jit(fastmath=_FUSED, no_cpython_wrapper=True)
 def _steps(
     K: Array,
     scans: Array,
