@@ -122,9 +122,9 @@ def describe_machine():
         + ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     )
     kernels = sorted(
-        f"{library['internal_api']} {library['version']} ({library.get('architecture')})"
-        for library in threadpool_info()
-        if library["user_api"] == "blas"
+        f"{blas['internal_api']} {blas['version']} ({blas.get('architecture')})"
+        for blas in threadpool_info()
+        if blas["user_api"] == "blas"
     )
     print("- BLAS kernels: " + ", ".join(kernels))
     if "sklearnex" not in PEERS:

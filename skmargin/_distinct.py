@@ -126,6 +126,7 @@ def _hash_dense(X: Array, prints: Array) -> None:
 def _hash_sparse(data: Array, indices: Array, indptr: Array, prints: Array) -> None:
     for row in range(len(prints)):
         total = np.uint64(0)
-        for at in range(indptr[row], indptr[row + 1]):
-            total += _hash_entry(data[at], indices[at])
+        values, columns = data[indptr[row] :], indices[indptr[row] :]
+        for at in range(indptr[row + 1] - indptr[row]):
+            total += _hash_entry(values[at], columns[at])
         prints[row] = total

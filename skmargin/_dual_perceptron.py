@@ -37,12 +37,10 @@ class DualPerceptron:
             rows = order[part]
             steps, scores = self._steps[rows], self._scores[rows]
             if (np.sign(steps) * scores <= self._noise)[:, self.learning].any():
-                K = self._gram.block(
-                    self._ids[rows], np.float64, self._team
-                )
+                K = self._gram.block(self._ids[rows], np.float64, self._team)
                 taken = np.zeros(steps.shape)
                 _visit(K, steps, scores, self._noise, self.learning, taken)
-                wrong = taken.any(axis=1).nonzero()[0]
+                wrong = np.flatnonzero(taken.any(axis=1))
                 rows, taken = rows[wrong], taken[wrong]
                 self._c[rows] += taken
                 self._lag[rows] += taken * (self._visits + wrong)[:, None]
@@ -55,7 +53,7 @@ class DualPerceptron:
         return int(mistakes.sum())
 
     def coefficients(self, average: bool) -> Array:
-        """Return the coefficients, averaged if asked for the problems still unsolved."""
+        """Return the coefficients, with those of unsolved problems averaged."""
         return self._c - (self.learning & average) * self._lag / self._visits
 
 

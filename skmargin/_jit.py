@@ -1,11 +1,12 @@
 """How the package compiles its loops.
 
-Functions called from Python return numbers or nothing: Ctrl-C during a call that returns
-arrays surfaces as a SystemError. numba keys its disk cache on a function's own file, so
-delete the `*.nbi` files after editing one that another file's compiled code calls.
+Functions called from Python return numbers or nothing: Ctrl-C during a call that
+returns arrays surfaces as a SystemError. numba keys its disk cache on a function's own
+file, so delete the `*.nbi` files after editing one that another file's code calls.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -14,23 +15,26 @@ from numba.extending import intrinsic
 
 from skmargin._typing import Array
 
+_DEFAULTS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile on first use, without the GIL, and cache on disk where possible.
 
     A function that allocates arrays needs `_nrt=True`. The rest compile faster without.
     """
-    options = {
-        "nogil": True,
-        "error_model": "numpy",
-        "no_cfunc_wrapper": True, "_nrt": False,
-    } | options
+    compile_with: Any = partial(numba.njit, **_DEFAULTS | options)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
-            return numba.njit(cache=True, **options)(function)
+            return compile_with(cache=True)(function)
         except RuntimeError:  # no folder is writeable
-            return numba.njit(**options)(function)
+            return compile_with()(function)
 
     return decorate
 
@@ -42,8 +46,7 @@ def read_only(array: Array) -> Array:
     return view
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Ask the processor to start loading array[index]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -58,3 +61,6 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, flag(0), flag(3), flag(1)])
 
     return numba.void(array, index), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

@@ -70,7 +70,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
             )
         if not callable(kind):
             return check_features(self, X, reset=reset)
-        X = _rows_for_callable(X)
+        X = rows_for_callable(X)
         if sparse.issparse(X):
             return check_features(self, X, reset=reset).astype(np.float64, copy=False)
         if len(getattr(X, "shape", ())) == 2:
@@ -78,7 +78,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         return X
 
 
-def _rows_for_callable(X: Data) -> Data:
+def rows_for_callable(X: Data) -> Data:
     """Widen numbers, and leave frames and other objects as the kernel expects them."""
     if not hasattr(X, "shape"):
         X = list(X)
@@ -107,11 +107,11 @@ class KernelExpansionClassifier(KernelClassifier):
     _expansion: Expansion
 
     def _terms(self) -> tuple[Array, Array]:
-        """Return the coefficients, a row for each support vector, and their segments."""
+        """Return a row of coefficients for each support vector, and the segments."""
         raise NotImplementedError
 
     def _settle_kernel(self, gamma: float) -> Kernel:
-        """Record the kernel, so that later `set_params` calls cannot spoil the model."""
+        """Record the kernel, so that a later `set_params` cannot spoil the model."""
         self.gamma_ = gamma
         self._kernel_settings = {
             "kind": self.kernel,

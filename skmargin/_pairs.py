@@ -31,7 +31,7 @@ class Pair(NamedTuple):
         return 0 < self.split < len(self.members)
 
     def problem(self, gram: Gram, rows: Array, bounds: Array) -> Problem:
-        """Return the dual for these bounds on alpha, or a family for a stack of them."""
+        """Return the dual for these bounds on alpha, or a family for a stack."""
         t = np.ones(len(self.members))
         t[self.split :] = -1
         upper = bounds.take(self.members, axis=-1)

@@ -25,11 +25,9 @@ def real(low: float = -math.inf, high: float = math.inf, ends: str = "()") -> Ru
     """Accept a number in an interval whose brackets are `ends`, such as "[)"."""
 
     def accepts(value: Any) -> bool:
-        return (
-            isinstance(value, (float, int, Real))
-            and (low <= value if ends[0] == "[" else low < value)
-            and (value <= high if ends[1] == "]" else value < high)
-        )
+        number = float(value) if isinstance(value, (float, int, Real)) else math.nan
+        above = low <= number if ends[0] == "[" else low < number
+        return above and (number <= high if ends[1] == "]" else number < high)
 
     return Rule(accepts, f"a float in the range {ends[0]}{low}, {high}{ends[1]}")
 

@@ -43,7 +43,7 @@ def pair_slope(
     family = solve_family(
         Problem(gram, ids, t, lower, upper), limits, "auto", solution.c
     )
-    support = family.c.any(axis=(0, 1)).nonzero()[0]
+    support = family.support
     c = family.c[:, 0, support].T
     values = gram.product(
         ids, ids[support], c, screening_dtype(gram, problem.strain), limits.team

@@ -9,15 +9,18 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from skmargin._distinct import Distinct
-from skmargin._kernels.gram import Gram
+from skmargin._kernels.gram import Gram, spans
 from skmargin._kernels.shared import share_among_pairs
 from skmargin._kernels.vector import LinearGram
 from skmargin._pairs import Pair, map_pairs
 from skmargin._probability import FOLDS, pair_slope
 from skmargin._solvers.dual import Limits
+from skmargin._solvers.small import SMALL_ROWS, solve_small
 from skmargin._solvers.solution import Solution
 from skmargin._solvers.solve import solve
 from skmargin._typing import Array
+
+_SIDE_BY_SIDE = 24  # pairs; more would not stay in the cache
 
 
 class FittedPair(NamedTuple):
@@ -50,8 +53,12 @@ class Training(NamedTuple):
         """Solve every pair."""
         gram = self.gram
         if self.solver != "cvxopt":
-            gram = share_among_pairs(gram, self.distinct.rows, len(classes), limits.memory, limits.team)
+            gram = share_among_pairs(
+                gram, self.distinct.rows, len(classes), limits.memory, limits.team
+            )
         limits = limits._replace(memory=limits.memory - gram.nbytes)
+
+        solved = self._solve_small(gram, pairs, limits)
 
         def fit_pair(pair: Pair, share: Limits) -> FittedPair:
             done = 0.0
@@ -61,31 +68,63 @@ class Training(NamedTuple):
                 advance(max(fraction - done, 0))
                 done = max(done, fraction)
 
-            fitted = self._fit_pair(gram, pair, share._replace(report=report))
+            solution = solved.get(pair[:2]) or self._solve(
+                gram, pair, share._replace(report=report)
+            )
+            fitted = self._complete(gram, pair, solution, share)
             report(1.0)
             return fitted
 
         solves = 1 if self.folds is None else 1 + FOLDS
+        solves -= len(solved) == len(pairs) and all(solved.values())
         return map_pairs(fit_pair, pairs, limits, classes, solves * gram.entry_work)
 
-    def _fit_pair(self, gram: Gram, pair: Pair, limits: Limits) -> FittedPair:
+    def _solve_small(
+        self, gram: Gram, pairs: list[Pair], limits: Limits
+    ) -> dict[tuple[int, int], Solution | None]:
+        if self.solver != "auto" or self.start is not None:
+            return {}
+        small = [
+            pair
+            for pair in pairs
+            if pair.is_contested and len(pair.members) <= SMALL_ROWS
+        ]
+        solutions = []
+        for part in spans(len(small), _SIDE_BY_SIDE):
+            problems = [
+                pair.problem(gram, self.distinct.rows, self.bounds)
+                for pair in small[part]
+            ]
+            solutions += solve_small(problems, limits)
+        return {
+            pair[:2]: solution for pair, solution in zip(small, solutions, strict=True)
+        }
+
+    def _solve(self, gram: Gram, pair: Pair, limits: Limits) -> Solution:
         problem = pair.problem(gram, self.distinct.rows, self.bounds)
-        slope = 1.0
-        if pair.is_contested:
-            start = None if self.start is None else pair.read(self.start)
-            solution = solve(problem, limits, self.solver, start)
-            if self.folds is not None:
-                folds, weights = (
-                    self.folds[pair.members],
-                    self.distinct.weights[pair.members],
-                )
-                slope = pair_slope(problem, solution, folds, weights, limits)
-        else:  # a class with rows beats one without
+        if not pair.is_contested:  # a class with rows beats one without
             side = float(problem.t[0]) if len(problem.t) else 0.0
-            solution = Solution(np.zeros(len(problem.t)), side, 0.0, np.inf, "none", 0)
+            return Solution(np.zeros(len(problem.t)), side, 0.0, np.inf, "none", 0)
+        start = None if self.start is None else pair.read(self.start)
+        return solve(problem, limits, self.solver, start)
+
+    def _complete(
+        self, gram: Gram, pair: Pair, solution: Solution, limits: Limits
+    ) -> FittedPair:
+        """Add the probability's slope and the linear kernel's weights."""
+        slope = 1.0
+        if self.folds is not None and pair.is_contested:
+            problem = pair.problem(gram, self.distinct.rows, self.bounds)
+            folds, weights = (
+                self.folds[pair.members],
+                self.distinct.weights[pair.members],
+            )
+            slope = pair_slope(problem, solution, folds, weights, limits)
         if not isinstance(gram, LinearGram):
             return FittedPair(solution, solution.intercept, None, slope)
-        w, at_origin = gram.hyperplane(problem.ids, solution.c, solution.weights)
+        w, at_origin = gram.hyperplane(
+            self.distinct.rows[pair.members], solution.c, solution.weights
+        )
         row = sparse.csr_matrix(w[None]) if self.sparse_weights else w
         return FittedPair(solution, solution.intercept + at_origin, row, slope)
 
@@ -109,7 +148,8 @@ def warn_if_unconverged(
         remedy = "use solver='auto', " if solver != "auto" else ""
         message = (
             f"{reached} The problem is too badly conditioned to get closer in float64: "
-            f"{remedy}scale the features (with StandardScaler, say), lower C or raise tol."
+            f"{remedy}scale the features (with StandardScaler, say), lower C or "
+            "raise tol."
         )
     else:
         return False

@@ -70,6 +70,11 @@ def _is_clean(X: Data) -> bool:
     )
 
 
+def as_dense(matrix: Data) -> Array:
+    """Return a sparse or dense matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+
+
 def check_labels(estimator: Any, y: Any, n_rows: int) -> Array:
     """Return y as a flat array of class labels, one for each row."""
     if y is None:

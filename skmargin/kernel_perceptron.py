@@ -193,8 +193,8 @@ class KernelPerceptronClassifier(KernelExpansionClassifier):
         if not self.converged_:
             warnings.warn(
                 f"No epoch of max_iter={self.max_iter} was free of mistakes (the last "
-                f"had {mistakes[-1]}). Raise max_iter or gamma, or use KernelSVC if the "
-                "classes overlap.",
+                f"had {mistakes[-1]}). Raise max_iter or gamma, or use KernelSVC if "
+                "the classes overlap.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmargin._plotting import COLOURS, INK, axes_or_new
 from skmargin._typing import Array, Data
-from skmargin._validation import check_labels
-from skmargin.svc import _dense
+from skmargin._validation import as_dense, check_labels
 
 _MARKERS = "os^vPX"  # one fewer than the colours, so that 42 classes look different
 _BOUNDARY = {"color": INK, "linewidth": 1.5, "linestyle": "solid"}
@@ -121,7 +120,7 @@ class MarginDisplay:
         display : MarginDisplay
             The drawn display.
         """
-        points = _dense(check_array(X, accept_sparse=True, dtype=np.float64))
+        points = as_dense(check_array(X, accept_sparse=True, dtype=np.float64))
         if points.shape[1] != 2:
             raise ValueError(
                 f"MarginDisplay needs exactly 2 features, and X has {points.shape[1]}. "
@@ -280,5 +279,5 @@ def _support_among(model: Any, rows: Data, n_rows: int) -> Array:
     same = trained_on == n_rows and flags.sum() == len(support)
     if same and len(support) and model.support_vectors_.shape[0]:
         given = check_array(rows, accept_sparse="csr")[support]
-        same = np.allclose(_dense(given), _dense(model.support_vectors_))
+        same = np.allclose(as_dense(given), as_dense(model.support_vectors_))
     return flags & same

@@ -23,6 +23,7 @@ from skmargin._perceptron.training import Outcome, Problem, Stopping, train
 from skmargin._typing import Array, Data
 from skmargin._validation import (
     all_or_nothing,
+    as_dense,
     check_features,
     check_labels,
     check_weights,
@@ -387,7 +388,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
             The same estimator.
         """
         check_is_fitted(self, "coef_")
-        self.coef_ = _dense(self.coef_)
+        self.coef_ = as_dense(self.coef_)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -396,10 +397,10 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _model(self) -> tuple[Array, Array]:
-        return _dense(self.coef_), self.intercept_
+        return as_dense(self.coef_), self.intercept_
 
     def _scores(self, X: Data) -> Array:
-        scores = _dense(X @ self.coef_.T) + self.intercept_
+        scores = as_dense(X @ self.coef_.T) + self.intercept_
         return scores.ravel() if scores.shape[1] == 1 else scores
 
     def _targets(self) -> Array:
@@ -532,10 +533,6 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         return checksum
 
 
-def _dense(matrix: Data) -> Array:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
 def _winners(scores: Array) -> Array:
     return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
 
@@ -557,7 +554,7 @@ def _initial(given: Any, name: str, shape: tuple[int, ...]) -> Array:
     """Return starting values as a finite array of this shape, zeros by default."""
     if given is None:
         return np.zeros(shape)
-    values = np.atleast_1d(_dense(given))
+    values = np.atleast_1d(as_dense(given))
     values = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
     if values.shape != shape and (shape[0] > 1 or values.size != shape[-1]):
         raise ValueError(

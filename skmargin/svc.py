@@ -26,7 +26,12 @@ from skmargin._svc_training import (
     warn_if_unconverged,
 )
 from skmargin._typing import Array, Data
-from skmargin._validation import all_or_nothing, class_multipliers, require_two_classes
+from skmargin._validation import (
+    all_or_nothing,
+    as_dense,
+    class_multipliers,
+    require_two_classes,
+)
 from skmargin._voting import UNSURE, decisions, pair_sums, winners
 
 RULES = KERNEL_RULES | {
@@ -279,7 +284,7 @@ class KernelSVC(KernelExpansionClassifier):
         support = last_fit["support_"]
         known = support < len(distinct.group)
         start = np.zeros((len(distinct.rows) + 1, len(self.classes_) - 1))
-        coefficients = self._sign * _dense(last_fit["dual_coef_"]).T
+        coefficients = self._sign * as_dense(last_fit["dual_coef_"]).T
         np.add.at(start, distinct.group[support[known]], coefficients[known])
         return start[:-1].T
 
@@ -336,7 +341,7 @@ class KernelSVC(KernelExpansionClassifier):
         return -1 if len(self.classes_) == 2 else 1
 
     def _terms(self) -> tuple[Array, Array]:
-        return _dense(self.dual_coef_).T, np.append(0, self._class_sizes.cumsum())
+        return as_dense(self.dual_coef_).T, np.append(0, self._class_sizes.cumsum())
 
     def _prepare(self) -> None:
         if self._weights is None:
@@ -460,7 +465,7 @@ class KernelSVC(KernelExpansionClassifier):
         if self._weights is None:
             sums = pair_sums(self._expansion.sums(X))
         else:
-            sums = _dense(X @ self._weights)
+            sums = as_dense(X @ self._weights)
         return np.ascontiguousarray(self._sign * (sums + self.intercept_))
 
     def _classify(self, X: Data) -> Array:
@@ -475,7 +480,3 @@ class KernelSVC(KernelExpansionClassifier):
             exact = self._pair_values(take_rows(X, close))
             chosen[close] = winners(exact, n_classes, self.break_ties)
         return chosen
-
-
-def _dense(matrix: Data) -> Array:
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)

@@ -278,8 +278,8 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
                 f"{name}={self.best_params_[name]:g}" for name in self.on_edge_
             )
             warnings.warn(
-                f"The best point lies on the edge of the grid, at {where}. A wider grid "
-                "may score better.",
+                f"The best point lies on the edge of the grid, at {where}. A wider "
+                "grid may score better.",
                 GridEdgeWarning,
                 stacklevel=4,
             )
@@ -288,7 +288,7 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
         check_is_fitted(
             self,
             "best_estimator_",
-            msg="This %(name)s instance is not fitted with refit=True, so it cannot predict.",
+            msg="This %(name)s instance is not fitted yet, with refit=True.",
         )
         return self.best_estimator_
 

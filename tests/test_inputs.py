@@ -173,7 +173,9 @@ def test_bad_data_is_named_and_leaves_the_old_model(
         fitted.predict(X)
 
 
-@pytest.mark.parametrize("model", [KernelSVC(), KernelSVCCV(kernel="poly"), *MODELS[5:]], ids=type)
+@pytest.mark.parametrize(
+    "model", [KernelSVC(), KernelSVCCV(kernel="poly"), *MODELS[5:]], ids=type
+)
 def test_every_parameter_is_checked(model):
     for name in model.get_params():
         with pytest.raises(ValueError, match=name):

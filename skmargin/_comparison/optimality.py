@@ -15,7 +15,7 @@ from skmargin._kernels.gram import spans
 from skmargin._kernels.kernel import Kernel
 from skmargin._pairs import alpha_bounds
 from skmargin._typing import Array, Data
-from skmargin.svc import _dense
+from skmargin._validation import as_dense
 
 Blocks: TypeAlias = Callable[[Array, Array], Any]
 
@@ -53,7 +53,7 @@ def objective_and_violation(model: Any, block: Blocks, y: Array) -> tuple[float,
     labels = np.searchsorted(model.classes_, y)
     bounds = alpha_bounds(model.C, model.class_weight_[labels])
     multipliers = np.zeros((len(model.classes_) - 1, len(y)))
-    multipliers[:, model.support_] = abs(_dense(model.dual_coef_))
+    multipliers[:, model.support_] = abs(as_dense(model.dual_coef_))
     objective = violation = 0.0
     for i, j in combinations(range(len(model.classes_)), 2):
         rows = np.flatnonzero(np.isin(labels, (i, j)) & (bounds > 0))
@@ -75,5 +75,5 @@ def _kernel_sums(block: Blocks, rows: Array, coefficients: Array) -> Array:
     sums = np.zeros(len(rows))
     if len(used := np.flatnonzero(coefficients)):
         for part in spans(len(rows), _BLOCK_ENTRIES // len(used) + 1):
-            sums[part] = _dense(block(rows[part], rows[used])) @ coefficients[used]
+            sums[part] = as_dense(block(rows[part], rows[used])) @ coefficients[used]
     return sums

@@ -15,7 +15,7 @@ from sklearn.utils import check_array, get_tags
 
 from skmargin._comparison.optimality import Blocks, objective_and_violation
 from skmargin._comparison.result import Measurements
-from skmargin._kernel_model import _rows_for_callable
+from skmargin._kernel_model import rows_for_callable
 from skmargin._kernels.called import take_rows
 from skmargin._typing import Array, Data
 
@@ -51,7 +51,7 @@ def cut_fold(estimator: Any, X: Data, y: Array, train: Array, test: Array) -> Fo
             X_test = steps.transform(X_test)
         estimator = estimator[-1]
     # SVC hands a kernel function its rows unchecked, so convert them here for both.
-    convert: Callable[[Data], Data] = _rows_for_callable
+    convert: Callable[[Data], Data] = rows_for_callable
     if not callable(estimator.kernel):
         convert = partial(
             check_array, accept_sparse="csr", dtype=[np.float64, np.float32]

@@ -1,1 +1,1 @@
-"""Kernel values: the only code that tells dense, sparse, precomputed and callable apart."""
+"""Kernel values: all that knows dense, sparse, precomputed and callable apart."""

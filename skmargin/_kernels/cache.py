@@ -8,7 +8,6 @@ from skmargin._kernels.stored import gather, sum_rows
 from skmargin._threads import Team
 from skmargin._typing import Array, Index
 
-
 _WORTH_KEEPING = 1.2  # an entry's work; storing it in fresh memory costs about this
 _FEWEST_SLOTS = 512
 _KEPT_PANEL_WORK = 1.2e5  # some 48 MB of float32
@@ -30,7 +29,9 @@ class ColumnCache(Gram):
     def __init__(self, source: Gram, ids: Array, dtype: type, slots: int) -> None:
         self._source, self._dtype = source, dtype
         self.entry_work = source.entry_work / 4
-        self._memory = np.empty(slots * len(ids), dtype)  # pages are free until written
+        self._memory: Array = np.empty(
+            slots * len(ids), dtype
+        )  # pages are free until written
         self._position = np.empty(ids.max() + 1, np.intp)
         self._lay_out(ids)
 
@@ -69,7 +70,7 @@ class ColumnCache(Gram):
                 return compute(rows, tile)
             gather(read_only(self._store), np.maximum(slots, 0), positions, tile)
             if len(missing):
-                fresh = np.empty((len(missing), len(positions)), dtype)
+                fresh: Array = np.empty((len(missing), len(positions)), dtype)
                 compute(np.asarray(rows)[missing], fresh)
                 tile[missing] = fresh
 

@@ -9,6 +9,7 @@ from sklearn.utils import _safe_indexing
 
 from skmargin._kernels.gram import Filler, Gram, spans
 from skmargin._typing import Array, Data, Index
+from skmargin._validation import as_dense
 
 _ENTRIES_PER_CALL = 1 << 20
 
@@ -37,8 +38,7 @@ class CalledGram(Gram):
         others = take_rows(self._right, columns)
 
         def fill(rows: Index, tile: Array) -> None:
-            values = self._function(take_rows(self._left, rows), others)
-            values = values.toarray() if sparse.issparse(values) else np.asarray(values)
+            values = as_dense(self._function(take_rows(self._left, rows), others))
             if values.shape != tile.shape:
                 raise ValueError(
                     f"The kernel must return an array of shape {tile.shape}, one value "

@@ -34,7 +34,9 @@ class Expansion:
         self._kernel, self._vectors = kernel, vectors
         self._count = len(coefficients)
         self._segments = list(pairwise(starts.tolist()))
-        self._coefficients = {np.float64: np.ascontiguousarray(coefficients)}
+        self._coefficients: dict[type, Array] = {
+            np.float64: np.ascontiguousarray(coefficients)
+        }
         self._sizes = np.abs(coefficients).max(axis=1, initial=0)
         self._everything = np.arange(self._count)
         self._gram: VectorGram | None = None

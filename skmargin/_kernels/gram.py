@@ -73,12 +73,17 @@ class Gram(ABC):
 
     def block(self, rows: Array, dtype: type, team: Team) -> Array:
         """Return K[rows, rows] as a new array."""
-        out = np.empty((len(rows), len(rows)), dtype)
+        out: Array = np.empty((len(rows), len(rows)), dtype)
         if self.entry_work > _WORTH_MIRRORING and len(rows) > 2 * _SQUARE:
             self._fill_by_halves(rows, out, team)
             return out
         fill = self.against(rows, dtype)
-        self._each_strip(lambda part: fill(rows[part], out[part]), *out.shape, dtype, team)
+        if out.nbytes <= _TILE_BYTES:
+            fill(rows, out)
+        else:
+            self._each_strip(
+                lambda part: fill(rows[part], out[part]), *out.shape, dtype, team
+            )
         return out
 
     def _fill_by_halves(self, rows: Array, out: Array, team: Team) -> None:

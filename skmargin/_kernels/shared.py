@@ -14,25 +14,28 @@ from skmargin._kernels.vector import VectorGram
 from skmargin._threads import Team
 from skmargin._typing import Array, Data, Index
 
-
+_SMALL_PAIR = 400  # rows
 _SHARED_BY_PAIRS_BYTES = 30 << 20  # beyond this, reading it back is no quicker
 
 
 class _GramInMemory(VectorGram):
-    """Reads float32 values among some rows from memory, and computes float64 afresh.
+    """Reads values among some rows from memory, if they are precise enough there.
 
     The matrix holds kernel values, or else dot products for the formula to finish.
     """
 
-    def __init__(self, source: VectorGram, rows: Array, matrix: Array, finished: bool) -> None:
+    def __init__(
+        self, source: VectorGram, rows: Array, matrix: Array, finished: bool
+    ) -> None:
         vars(self).update(vars(source))
         self._stored, self._finished = StoredGram(matrix), finished
+        self.screening_dtype = matrix.dtype.type
         self._position = np.empty(source.right.count, np.intp)
         self._position[rows] = np.arange(len(rows))
         self.entry_work, self.nbytes = self._stored.entry_work, matrix.nbytes
 
     def against(self, columns: Index, dtype: type) -> Filler:
-        if dtype is not np.float32:
+        if dtype not in (np.float32, self.screening_dtype):
             return super().against(columns, dtype)
         read = self._stored.against(self._position[columns], dtype)
         finish = None if self._finished else self.finisher(columns, dtype)
@@ -45,11 +48,16 @@ class _GramInMemory(VectorGram):
         return fill
 
 
-def share_among_pairs(gram: Gram, rows: Array, n_classes: int, memory: float, team: Team) -> Gram:
+def share_among_pairs(
+    gram: Gram, rows: Array, n_classes: int, memory: float, team: Team
+) -> Gram:
     """Compute the whole matrix ahead if it is small, since pairs overlap so much."""
-    small = 4 * len(rows) ** 2 <= min(memory / 2, _SHARED_BY_PAIRS_BYTES)
-    if _is_storable(gram) and small and n_classes > 3 and gram.entry_work > 0.6:
-        return _GramInMemory(gram, rows, gram.block(rows, np.float32, team), finished=True)
+    # Small pairs spend less on stepping in float64 than on rechecking float32.
+    dtype = np.float64 if 2 * len(rows) < _SMALL_PAIR * n_classes else np.float32
+    size = len(rows) ** 2 * np.dtype(dtype).itemsize
+    pays = n_classes > 3 and (dtype is np.float64 or gram.entry_work > 0.6)
+    if _is_storable(gram) and pays and size <= min(memory / 2, _SHARED_BY_PAIRS_BYTES):
+        return _GramInMemory(gram, rows, gram.block(rows, dtype, team), finished=True)
     return gram
 
 

@@ -1,5 +1,7 @@
 """Gram matrices whose entries are already in memory."""
 
+import math
+
 import numpy as np
 
 from skmargin._jit import jit, prefetch, read_only
@@ -18,6 +20,12 @@ class StoredGram(Gram):
     def __init__(self, matrix: Array, nbytes: int = 0) -> None:
         self.matrix, self.nbytes = read_only(matrix), nbytes
         self.typical = float(np.abs(matrix.diagonal()).max(initial=0))
+
+    def rounding(
+        self, rows: Array, columns: Array, weights: Array, dtype: type
+    ) -> Array:
+        size = self.precision * self.typical * math.sqrt(weights @ weights)
+        return np.full(len(rows), 10 * size if size else np.inf)
 
     def against(self, columns: Index, dtype: type) -> Filler:
         n_rows, n_columns = self.matrix.shape
@@ -77,7 +85,9 @@ def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
 
 
 @jit()
-def _copy_runs(matrix: Array, rows: Array, columns: Array, breaks: Array, out: Array) -> None:
+def _copy_runs(
+    matrix: Array, rows: Array, columns: Array, breaks: Array, out: Array
+) -> None:
     for i in range(len(rows)):
         start = 0
         for run in range(len(breaks) + 1):

@@ -13,7 +13,7 @@ from skmargin._kernels.points import Points, pick
 from skmargin._threads import Team
 from skmargin._typing import Array, Data, Index
 
-_EPSILON = {np.float32: 2.0**-23, np.float64: 2.0**-52}
+_EPSILON: dict[type, float] = {np.float32: 2.0**-23, np.float64: 2.0**-52}
 # Beyond this roughness, |x|² + |z|² - 2 x·z loses too many digits even in float64.
 _EXPANDED_ROUGHNESS = 1e5
 
@@ -35,7 +35,9 @@ class VectorGram(Gram):
         rough = float(roughness.max(initial=0)) / peak if 0 < peak < math.inf else 0
         self.typical = float(reach.mean()) ** 2 if 0 < peak < 1e150 else 1.0
         if formula.name == "poly":
-            self.precision = 2e-16 * max(formula.degree, 1) * (1 + math.sqrt(right.dense_width) / 2)
+            self.precision = (
+                2e-16 * max(formula.degree, 1) * (1 + math.sqrt(right.dense_width) / 2)
+            )
         self._subtracts = formula.name == "rbf" and rough > _EXPANDED_ROUGHNESS
         if (
             1e-8 < peak < 1e12
@@ -70,7 +72,7 @@ class VectorGram(Gram):
 
     def finisher(self, columns: Index, dtype: type) -> Filler:
         """Return a function that turns a tile of dot products into kernel values."""
-        norms = pick(self.right.norms, columns).astype(dtype)
+        norms: Array = pick(self.right.norms, columns).astype(dtype)
         return lambda rows, tile: self.formula.apply(
             tile, pick(self.left.norms, rows).astype(dtype), norms
         )

@@ -109,7 +109,7 @@ def _column(indices: Array | None, start: Any, offset: Any) -> Any:
 @_step
 def _prefetch_run(array: Array | None, start: Any, length: Any) -> None:
     if array is not None:
-        count = min(np.int64(length), _BYTES_AHEAD // array.itemsize)
+        count: Any = min(np.int64(length), _BYTES_AHEAD // array.itemsize)
         for offset in range(0, count + 64 // array.itemsize - 1, 64 // array.itemsize):
             prefetch(array, np.int64(start) + offset)
 
@@ -233,7 +233,7 @@ def _visit(
 ) -> int:
     """Show one row to one unit. Return the work done beyond the row's length."""
     unit, v = units.state[index], units.v[index]
-    work = 0
+    work: Any = 0
     if update.l1_cut > 0 and not unit.resting:
         for offset in range(length):
             if rows.data[start + offset] != 0:

@@ -87,7 +87,9 @@ def train(
     work = (X.size + 8 * n_rows) * len(start) * min(stopping.max_iter, 10)
     with (
         Team(n_jobs if work > _THREADED_WORK else 1) as team,
-        progress(verbose, "PerceptronClassifier", stopping.max_iter * len(start)) as advance,
+        progress(
+            verbose, "PerceptronClassifier", stopping.max_iter * len(start)
+        ) as advance,
     ):
         if columns.drift_at_mean:
             team.map(project, range(0, n_rows, step))

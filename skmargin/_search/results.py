@@ -10,7 +10,7 @@ from skmargin._search.study import Trial
 
 def by_grid_point(trials: list[Trial], C_positions: list[int]) -> Trial:
     """Stack the trials as (grid points, folds), with C varying slowest."""
-    stacked = np.array(trials)[..., C_positions]  # settings, fields, folds, Cs
+    stacked: Any = np.array(trials)[..., C_positions]  # settings, fields, folds, Cs
     return Trial(
         *stacked.transpose(1, 3, 0, 2).reshape(len(Trial._fields), -1, stacked.shape[2])
     )

@@ -82,7 +82,7 @@ class Study:
                 for pair in pairs
                 for fold in self.folds
             )
-            check_size(max(used))
+            check_size(int(max(used)))
         trials = []
         for setting in settings:
             trial = Trial(*np.zeros((5, len(self.folds), len(self.Cs))))
@@ -154,7 +154,9 @@ class Study:
             pair.place(family.c, coefficients)
             return family._replace(c=np.empty(0))
 
-        families = map_pairs(solve_pair, pairs, limits, self.classes, len(batch) * len(self.Cs))
+        families = map_pairs(
+            solve_pair, pairs, limits, self.classes, len(batch) * len(self.Cs)
+        )
         intercepts = np.stack([family.intercepts for family in families], axis=-1)
         trial.steps[batch] = np.max([family.steps for family in families], axis=0)
         trial.violations[batch] = np.max(

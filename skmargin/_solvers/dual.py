@@ -33,9 +33,7 @@ class Problem(NamedTuple):
     @property
     def strain(self) -> float:
         """How large the terms of a residual may get, whose sum is about 1."""
-        return float(max(self.upper.max(), -self.lower.min())) * (
-            self.gram.typical or 1
-        )
+        return float((self.upper - self.lower).max()) * (self.gram.typical or 1)
 
 
 def screening_dtype(gram: Gram, strain: float) -> type:
@@ -107,6 +105,11 @@ class Dual:
         return (self.c > self.lower) & (self.c < self.upper)
 
     @property
+    def n_free(self) -> int:
+        """How many do."""
+        return kkt.free_residuals(self.r, self.c, self.lower, self.upper)[0]
+
+    @property
     def steps_left(self) -> int:
         """How many more steps `max_iter` allows."""
         most = self.limits.max_steps
@@ -138,6 +141,10 @@ class Dual:
         """Return the rows that may matter to the violation."""
         return kkt.contenders(self.r, self.error, self.c, self.lower, self.upper, slack)
 
+    def doubts(self, rows: Array) -> bool:
+        """Say whether any of these residuals may be inexact."""
+        return bool(np.count_nonzero(self.error.take(rows) > _NEGLIGIBLE_ERROR))
+
     def product(
         self, rows: Array, columns: Array, weights: Array, dtype: type
     ) -> Array:
@@ -158,14 +165,13 @@ class Dual:
         support = self.c.nonzero()[0]
         self.accept(rows, self.product(rows, support, self.c[support], np.float64))
 
-    def accept(self, rows: Array, products: Array) -> Array:
-        """Set and return these residuals, from their exact values of Kc."""
+    def accept(self, rows: Array, products: Array) -> None:
+        """Set these residuals from their exact values of Kc."""
         exact = self.t[rows] - products
         # The error bounds are statistical, so each recomputed row is a test of them.
         if (np.abs(exact - self.r[rows]) > self.error[rows] + EXACT).any():
             self.error[:] = math.inf
         self.r[rows], self.error[rows] = exact, 0.0
-        return exact
 
     def move(self, rows: Array, c: Array, r: Array | None = None) -> None:
         """Set these multipliers and, if known, their exact residuals.
@@ -176,18 +182,17 @@ class Dual:
             self.error[:] = math.inf
         else:
             change = c - self.c[rows]
-            energy = abs(change @ (self.r[rows] - r)) + 1e-15 * np.abs(change).sum()
+            energy = abs(change @ (self.r[rows] - r)) + 1e-14 * math.sqrt(
+                change @ change
+            )
             self.error += self.gram.effect(self.ids, energy)
             self.r[rows], self.error[rows] = r, 0.0
         self.c[rows], self._may_calibrate = c, False
 
     def verify(self) -> float:
         """Return the float64 violation over all rows, recomputing those in doubt."""
-        while self.error.any():
-            rows = self.contenders()
+        while self.doubts(rows := self.contenders()):
             rows = rows[self.error[rows] > _NEGLIGIBLE_ERROR]
-            if not len(rows):
-                break
             if len(rows) > 3 * _SAMPLE and self._may_calibrate:
                 self._calibrate(rows[:: len(rows) // _SAMPLE])
             else:
@@ -195,7 +200,7 @@ class Dual:
         return self.violation
 
     def _calibrate(self, sample: Array) -> None:
-        """Narrow the rounding bounds, which are far too wide, to what a sample shows."""
+        """Narrow the rounding bounds, which are very wide, to what a sample shows."""
         screened, bounds = self.r[sample], self.error[sample]
         self._may_calibrate = False
         self.refresh(sample)
@@ -205,5 +210,7 @@ class Dual:
 
     def blur(self, change: Array) -> None:
         """Allow for the rounding in residuals that followed this change in c."""
-        self._may_calibrate = not self.error.any()  # other errors are not rounding
+        self._may_calibrate = not np.count_nonzero(
+            self.error
+        )  # other errors are not rounding
         self.error += self.gram.rounding(self.ids, self.ids, change, self.dtype)

@@ -27,6 +27,11 @@ class Family(NamedTuple):
     violations: Array
     steps: Array
 
+    @property
+    def support(self) -> Array:
+        """The rows that have a multiplier in any of the solutions."""
+        return np.flatnonzero(self.c.any(axis=(0, 1)))
+
 
 def solve_family(
     problem: Problem, limits: Limits, solver: str, start: Array | None = None
@@ -45,7 +50,7 @@ def solve_family(
     )
     members = list(np.ndindex(shape))
     sides = upper.any(axis=2).astype(int) - lower.any(axis=2)
-    contested = upper.any(axis=2) & lower.any(axis=2)
+    contested = np.asarray(upper.any(axis=2) & lower.any(axis=2))
     family.intercepts[:], family.violations[~contested] = sides, 0
 
     block_bytes = (
@@ -56,7 +61,7 @@ def solve_family(
     )
     if shared:
         _screen_together(problem, limits, solver, start, family)
-        support = family.c.any(axis=(0, 1)).nonzero()[0]
+        support = family.support
         weights = family.c.reshape(-1, len(t))[:, support].T
         residuals = (
             t - gram.product(ids, ids[support], weights, np.float64, team).T.copy()
@@ -86,7 +91,7 @@ def solve_family(
                 family.steps[at] += found.steps
             guess = family.c[at]
 
-    unfinished = (family.violations > limits.tol).any(axis=1).nonzero()[0].tolist()
+    unfinished = np.flatnonzero(family.violations.max(axis=1) > limits.tol).tolist()
     memory = limits.memory / max(1, min(len(unfinished), team.size))
     team.map(finish, unfinished)
     return family

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from skmargin._solvers.dense import DenseCurvature
 from skmargin._solvers.dual import Dual
 from skmargin._solvers.kkt import rebalance
 from skmargin._solvers.low_rank import FactorCurvature
-from skmargin._solvers.qp import DenseCurvature, Interior, solve_bounded
+from skmargin._solvers.qp import Interior, solve_bounded
 from skmargin._typing import Array
 
 

@@ -28,12 +28,21 @@ def violation(r: Array, c: Array, lower: Array, upper: Array) -> float:
     return max(top - bottom, 0.0)
 
 
+@jit(nogil=False)
+def free_residuals(r: Array, c: Array, lower: Array, upper: Array) -> tuple[int, float]:
+    """Return the number of free multipliers, and the sum of their residuals."""
+    count, total = 0, 0.0
+    for k in range(len(r)):
+        if lower[k] < c[k] < upper[k]:
+            count += 1
+            total += r[k]
+    return count, total
+
+
 def intercept(r: Array, c: Array, lower: Array, upper: Array) -> float:
     """Return b: the free rows' mean residual, else the middle of the allowed range."""
-    free = r[(c > lower) & (c < upper)]
-    if len(free):
-        return float(free.sum()) / len(free)
-    return sum(extremes(r, c, lower, upper)) / 2
+    count, total = free_residuals(r, c, lower, upper)
+    return total / count if count else sum(extremes(r, c, lower, upper)) / 2
 
 
 @jit(nogil=False)

@@ -8,8 +8,8 @@ from scipy.linalg import qr
 
 from skmargin._kernels.gram import spans
 from skmargin._solvers import cholesky
+from skmargin._solvers.dense import view
 from skmargin._solvers.dual import Dual
-from skmargin._solvers.qp import view
 from skmargin._typing import Array
 
 

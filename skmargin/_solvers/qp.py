@@ -8,32 +8,31 @@ From c = 0, where r = t, this is the dual itself.
 """
 
 from collections.abc import Callable
-from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from cvxopt import matrix, solvers
 
-from skmargin._jit import jit
-from skmargin._solvers import cholesky
+from skmargin._solvers.dense import BlockDiagonal, DenseCurvature, view
 from skmargin._typing import Array
 
 _MOST_STEPS = 120
 _STALL = 12  # steps without a change in the scaling
-_RIDGE = 1e-15  # relative; copes with the singular blocks that equal rows give
-
-
-def view(vector: matrix) -> Array:
-    """Return a writeable flat view of a CVXOPT vector."""
-    return np.frombuffer(vector)
 
 
 class Curvature(Protocol):
     """The quadratic term and the equalities, in the form that CVXOPT takes them."""
 
     extra: int  # variables and equalities besides d and sum(d) = total
-    P: Any
-    A: Any
+
+    @property
+    def P(self) -> Any:
+        """The quadratic term: a matrix, or a function that applies it."""
+
+    @property
+    def A(self) -> Any:
+        """The equalities, likewise."""
 
     def push(self, d: Array) -> Array | float:
         """Return the first rows of Px, where x is d with zeros for the extras."""
@@ -42,100 +41,47 @@ class Curvature(Protocol):
         """Return a function that solves [P + damping, Aᵀ; A, 0] in place."""
 
 
-class DenseCurvature:
-    """A Gram block as CVXOPT's P, scaled by `unit`. It takes over the array K."""
+class Unbounded(NamedTuple):
+    """The problem without its bounds."""
 
-    extra = 0
-
-    def __init__(self, K: Array, unit: float = 1.0) -> None:
-        size = len(K)
-        self.P, self.A = matrix(0.0, (size, size)), matrix(1.0, (1, size))
-        self._block, self._factor = np.asarray(self.P).T, K
-        self.offset, self._ridge = np.empty((2, size))
-        _move_origin(K, unit, self._block, self.offset, self._ridge)
-
-    def push(self, d: Array) -> Array:
-        return self._block @ d
-
-    def newton(self, damping: Array | float) -> Callable[[Array, Array], None]:
-        factor = self._factor
-        for ridge in (1, 30, 1e3, 1e5):
-            _copy_with_diagonal(self._block, damping + ridge * self._ridge, factor)
-            try:
-                cholesky.factorise(factor)
-                break
-            except ArithmeticError:
-                if ridge == 1e5:
-                    raise
-        return partial(cholesky.solve_with_sum, factor)
+    K: Array  # is overwritten
+    r: Array
+    total: float
 
 
-@jit(fastmath={"reassoc", "contract"})
-def _move_origin(
-    K: Array, unit: float, out: Array, offset: Array, ridge: Array
-) -> None:
-    """Write unit * K as seen from the rows' mean plus one new direction.
-
-    While sum(d) is fixed that changes only the linear term, by `offset` times the sum.
-    From there, the block is positive definite whenever the problem is convex.
-    """
-    size = len(K)
-    trace = grand = 0.0
-    for i in range(size):
-        total = 0.0
-        for j in range(size):
-            total += K[i, j]
-        offset[i] = unit * total / size
-        trace += unit * K[i, i]
-        grand += offset[i]
-    spread = abs(trace - grand) / size if trace != grand else unit
-    for i in range(size):
-        ridge[i] = _RIDGE * (unit * abs(K[i, i]) + spread)
-        own = offset[i] - (grand + spread) / size
-        for j in range(size):
-            out[i, j] = unit * K[i, j] - offset[j] - own
-
-
-@jit()
-def _copy_with_diagonal(block: Array, extra: Array, out: Array) -> None:
-    for i in range(len(block)):
-        source, target = block[i, i:], out[i, i:]  # LAPACK reads one triangle
-        for j in range(len(source)):
-            target[j] = source[j]
-        target[0] += extra[i]
-
-
-def is_convex(K: Array) -> bool:
-    """Say whether the dual on this block is convex, up to rounding. Overwrites K."""
-    allowance = 1e-7 * np.abs(K).max()
-    try:
-        DenseCurvature(K).newton(allowance)
-    except ArithmeticError:
-        return False
-    return True
-
-
-def solve_unbounded(K: Array, r: Array, total: float) -> Array | None:
-    """Return the best d without bounds, or None if the block is indefinite."""
-    curvature = DenseCurvature(K)
+def solve_unbounded(problems: list[Unbounded]) -> list[Array | None]:
+    """Return each problem's best d, or None if one of the blocks is indefinite."""
+    posed = [problem for problem in problems if len(problem.r)]
+    if not posed:
+        return [problem.r for problem in problems]
+    blocks = [DenseCurvature(problem.K) for problem in posed]
+    curvature = blocks[0] if len(blocks) == 1 else BlockDiagonal(blocks)
+    # A constant in r changes nothing but the rounding.
+    q = [
+        r[0] - r + total * block.offset if total else r[0] - r
+        for block, (_, r, total) in zip(blocks, posed, strict=True)
+    ]
 
     def kktsolver(scaling: object) -> Callable[..., None]:
         solve = curvature.newton(0.0)
         return lambda x, y, z: solve(view(x), view(y))
 
-    q = total * curvature.offset - r
     try:
         answer = solvers.qp(
             curvature.P,
-            matrix(q - q[0]),
+            matrix(np.concatenate(q)),
             A=curvature.A,
-            b=matrix(total),
+            b=matrix([problem.total for problem in posed]),
             kktsolver=kktsolver,
             options={"show_progress": False},
         )
     except ValueError:  # CVXOPT's report of a failed factorisation
-        return None
-    return view(answer["x"])
+        return [None] * len(problems)
+    d, edges = (
+        view(answer["x"]),
+        accumulate((len(problem.r) for problem in problems), initial=0),
+    )
+    return [d[start:stop] for start, stop in pairwise(edges)]
 
 
 class Interior(NamedTuple):

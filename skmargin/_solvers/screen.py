@@ -45,7 +45,7 @@ def screen(dual: Dual, target: float, give_up: Callable[[int], bool]) -> bool:
     before = dual.c.copy()
     whole = _Part(dual.r, dual.c, dual.lower, dual.upper)
     reached = _Screen(dual, target, give_up).descend(dual.ids, whole)
-    if (change := dual.c - before).any():
+    if np.count_nonzero(change := dual.c - before):
         dual.blur(change)
         dual.solver = "smo"
     return reached
@@ -107,7 +107,7 @@ class _Screen:
 
     def _without_the_decided(self, ids: Array, part: _Part, undecided: Array) -> bool:
         inner = part.take(undecided)
-        self.gram.focus(ids[undecided], np.count_nonzero(inner.c))
+        self.gram.focus(ids[undecided], int(np.count_nonzero(inner.c)))
         reached = self.descend(ids[undecided], inner)
         if self.gram.size < len(ids):
             self.gram = self.dual.gram

@@ -4,6 +4,8 @@ Each step moves two multipliers, chosen by the second-order rule of Fan, Chen an
 (2005). The scans are branch-free, so that LLVM vectorises them.
 """
 
+from typing import Any
+
 import numpy as np
 
 from skmargin._jit import jit
@@ -134,7 +136,8 @@ def _steps(
         index_bits = 2 * index_bits + 1
     value_bits = np.int32(~index_bits)
 
-    i = j = 0
+    i: Any = 0
+    j: Any = 0
     step = shift = real(0)
     for taken in range(limit):
         row_i, row_j = K[i], K[j]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmargin._jit import jit
 from skmargin._solvers import kkt
 from skmargin._solvers.dual import Dual
 from skmargin._typing import Array
@@ -73,19 +74,33 @@ def primal_solution(dual: Dual, V: Array, weights: Array) -> Solution | None:
 
 def _margin(dual: Dual) -> float:
     """Return 2 / |w|, from |w|² = cᵀKc."""
-    support = dual.c.nonzero()[0]
-    if not len(support):
+    squared_norm, variation, doubt, n_unsure = norm_terms(
+        dual.t, dual.r, dual.c, dual.error
+    )
+    if n_unsure:
+        work = dual.gram.product_work(n_unsure, int(np.count_nonzero(dual.c)))
+        if work < 5e4 + dual.work / 50 or doubt > 1e-3 * abs(squared_norm):
+            dual.refresh(dual.c.nonzero()[0][dual.error[dual.c != 0] > 0])
+            squared_norm, variation, _, _ = norm_terms(
+                dual.t, dual.r, dual.c, dual.error
+            )
+    if variation < 1e-9 and variation <= 1e-9 * np.abs(dual.c).sum() * dual.spread:
         return math.inf
-    c, t = dual.c[support], dual.t[support]
-    values = t - dual.r[support]
-    doubt = c * dual.error[support]
-    unsure = support[doubt != 0]
-    cheap = dual.gram.product_work(len(unsure), len(c)) < 5e4 + dual.work / 50
-    if len(unsure) and (cheap or math.sqrt(doubt @ doubt) > 1e-3 * abs(c @ values)):
-        dual.refresh(unsure)
-        values = t - dual.r[support]
-    variation = values.max() - values.min()
-    if variation < 1e-9 and variation <= 1e-9 * np.abs(c).sum() * dual.spread:
-        return math.inf
-    squared_norm = float(c @ values)
     return 2 / math.sqrt(squared_norm) if squared_norm > 0 else math.nan
+
+
+@jit(nogil=False)
+def norm_terms(
+    t: Array, r: Array, c: Array, error: Array
+) -> tuple[float, float, float, int]:
+    """Return cᵀKc, the range of Kc on the support, an error, and its inexact terms."""
+    total = doubt = 0.0
+    low, high, n_unsure = np.inf, -np.inf, 0
+    for k in range(len(c)):
+        if c[k] != 0:
+            value = t[k] - r[k]
+            total += c[k] * value
+            doubt += (c[k] * error[k]) ** 2
+            low, high = min(low, value), max(high, value)
+            n_unsure += error[k] > 0
+    return total, high - low, math.sqrt(doubt), n_unsure

@@ -1,5 +1,6 @@
 """Solve one dual: screen with SMO, hand the rest to CVXOPT, verify in float64."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -27,10 +28,10 @@ def solve(
     problem: Problem, limits: Limits, solver: str, start: Array | None = None
 ) -> Solution:
     """Return the best solution that `solver` finds, from the guess `start` if given."""
-    hard_margin = bool(np.isinf(problem.upper).any())
+    dual = Dual(problem, limits, None if solver == "cvxopt" else start)
+    hard_margin = math.isinf(dual.strain) and math.isinf(problem.upper.max())
     if hard_margin and solver == "smo" and limits.max_steps < 0:
         solve(problem, limits, "auto")  # SMO alone takes for ever to see an overlap
-    dual = Dual(problem, limits, None if solver == "cvxopt" else start)
     attempts = [solve_whole(dual)] if solver == "cvxopt" else _attempts(dual, solver)
     best = None
     for solution in attempts:
@@ -48,7 +49,7 @@ def solve(
 
 
 def _attempts(dual: Dual, solver: str) -> Iterator[Solution]:
-    """Yield ever better solutions, until one meets `tol` or no better one is in reach."""
+    """Yield ever better solutions, until one meets `tol` or none better is in reach."""
     tol = dual.limits.tol
     takeover = Takeover(dual)
     most_steps = max(20_000_000, 1000 * len(dual.c))
@@ -69,14 +70,9 @@ def _attempts(dual: Dual, solver: str) -> Iterator[Solution]:
         elif reached:
             solution = _finish(dual, takeover)
         else:
-            solution = takeover.run(
-                len(undecided(dual.r, dual.c, dual.lower, dual.upper))
-            )
-            if (
-                solution.violation > PROMISED
-                and solution.violation <= tol
-                and solution.weights is None
-            ):
+            n_undecided = len(undecided(dual.r, dual.c, dual.lower, dual.upper))
+            solution = takeover.run(n_undecided)
+            if PROMISED < solution.violation <= tol and solution.weights is None:
                 solution = _finish(dual, takeover)
         yield solution
         if solution.violation <= tol or not dual.steps_left or dual.steps > most_steps:
@@ -87,8 +83,8 @@ def _attempts(dual: Dual, solver: str) -> Iterator[Solution]:
 
 
 def _finish(dual: Dual, takeover: Takeover) -> Solution:
-    """Let CVXOPT solve the undecided block that SMO has found, if it is small enough."""
-    n_free = np.count_nonzero(dual.free)
+    """Let CVXOPT solve the undecided block that SMO found, if it is small enough."""
+    n_free = dual.n_free
     costly = (
         n_free > ALWAYS_POLISHED and polish_work(n_free) > _POLISH_SHARE * dual.work
     )

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from skmargin._solvers.dense import is_convex
 from skmargin._solvers.dual import PROMISED, Dual
 from skmargin._solvers.interior import interior_point
 from skmargin._solvers.polish import polish
-from skmargin._solvers.qp import is_convex
 from skmargin._solvers.solution import Solution, better, dual_solution
 from skmargin._solvers.takeover import Takeover
 
