@@ -15,7 +15,7 @@ from skmargin._typing import Array, Data
 
 _PANEL_ENTRIES = 1 << 17
 _CHUNK_ROWS = 256
-_CHUNK_WORK = 1e6
+_CHUNK_WORK = 1.5e6
 _LONGEST_WORK = 1e8  # Ctrl-C waits for the other threads' chunks
 _CHUNK_ENTRIES = 1 << 21  # of the query rows, and of their sums
 _LONE_WORK = 1e5  # less than this needs neither threads nor a BLAS limit
@@ -40,8 +40,10 @@ class Expansion:
         self._sizes = np.abs(coefficients).max(axis=1, initial=0)
         self._everything = np.arange(self._count)
         self._gram: VectorGram | None = None
+        self._in_one_panel = False  # sparse vectors are indexed once, as a whole
         if (formula := kernel.formula) and self._count:
             self._gram = VectorGram(formula, kernel.points(vectors, self._everything))
+            self._in_one_panel = self._gram.right.sparse is not None
             if self._gram.screening_dtype is np.float32 and self._sizes.max() < 1e12:
                 self._coefficients[np.float32] = coefficients.astype(
                     np.float32, order="C"
@@ -58,7 +60,9 @@ class Expansion:
             return finish(X)
         width = len(self._segments) * self._coefficients[np.float64].shape[1]
         if self._gram:
-            width = max(width, self._gram.right.dense_width)
+            width = max(
+                width, self._gram.right.dense_width, self._in_one_panel * self._count
+            )
         height = max(
             _CHUNK_ROWS * (1 + min(int(entry_work / 2), 3)), int(_CHUNK_WORK / row_work)
         )
@@ -67,7 +71,8 @@ class Expansion:
         )
         compiled = self._kernel.formula or self._kernel.kind == "precomputed"
         with Team(n_jobs) if compiled else Team(1, limit_blas=False) as team:
-            height = min(height, max(-(-n_rows // team.size), 16))
+            if n_rows * row_work > _CHUNK_WORK:  # enough for every thread
+                height = min(height, max(-(-n_rows // team.size), 16))
             parts = spans(n_rows, height)
             return np.concatenate(
                 team.map(lambda part: finish(take_rows(X, part)), parts)
@@ -100,7 +105,7 @@ class Expansion:
         coefficients = self._coefficients[dtype]
         sums = np.zeros((n_rows, len(self._segments), coefficients.shape[1]))
         most = max(_PANEL_ENTRIES // n_rows, int(128 * min(gram.entry_work, 8)), 128)
-        for panel in spans(self._count, most):
+        for panel in spans(self._count, max(most, self._in_one_panel * self._count)):
             first, last = panel.start, panel.stop
             tile = np.empty((n_rows, last - first), dtype)
             gram.against(panel, dtype)(slice(None), tile)

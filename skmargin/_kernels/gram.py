@@ -82,7 +82,11 @@ class Gram(ABC):
             fill(rows, out)
         else:
             self._each_strip(
-                lambda part: fill(rows[part], out[part]), *out.shape, dtype, team
+                lambda part: fill(rows[part], out[part]),
+                len(rows),
+                len(rows),
+                dtype,
+                team,
             )
         return out
 

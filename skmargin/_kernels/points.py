@@ -91,7 +91,13 @@ class Points:
     @cached_property
     def sparse_norms(self) -> Array:
         """The sparse part's share of the squared norms."""
-        return self.sparse.power(2).sum(axis=1)
+        rows = np.arange(self.count).repeat(np.diff(self.sparse.indptr))
+        return np.bincount(rows, self.sparse.data**2, self.count)
+
+    @cached_property
+    def by_word(self) -> Any:
+        """The sparse part, indexed by column."""
+        return self.sparse.tocsc()
 
     @cached_property
     def dot_work(self) -> float:
@@ -113,7 +119,8 @@ class Points:
 
     def sparse_dots(self, other: "Points", columns: Index) -> Callable[..., None]:
         """Return a function that adds to a tile the sparse parts' dot products."""
-        by_word = other.sparse[columns].tocsc()
+        whole = isinstance(columns, slice) and columns == slice(0, other.count)
+        by_word = other.by_word if whole else other.sparse[columns].tocsc()
         mine = self.sparse
 
         def add(rows: Index, tile: Array) -> None:

@@ -300,7 +300,7 @@ def run_epochs(
     """
     cursor, count = cursors[0], len(units.state)
     penalised = update.l1_cut > 0 or update.l2_keep < 1
-    work = 0
+    work: Any = 0
     for epoch in range(len(history)):
         if cursor.position == 0 and update.shuffle:
             _shuffle(order, cursor)
