@@ -72,6 +72,12 @@ def test_timestamps_beside_small_features(solver, span):
     assert_allclose(model.decision_function(stamped), expected, atol=1e-4)
 
 
+def test_a_tiny_class_among_heavy_tailed_columns():
+    rng = np.random.RandomState(0)
+    X, y = rng.standard_cauchy((6000, 6)).clip(-500, 500) * 30, np.arange(6000) < 8
+    assert kkt_violations(KernelSVC(kernel="linear").fit(X, y), X, y) <= 1e-3
+
+
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
 @pytest.mark.parametrize("C", [1e-9, 1e6, 1e9])
 def test_extreme_c(kernel, C):

@@ -74,8 +74,11 @@ def test_takes_every_parameter_of_svc_with_its_default():
 
 @pytest.mark.parametrize("solver", ["auto", "cvxopt"])
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
-def test_cvxopt_makes_the_answer_exact_at_the_default_tol(kernel, solver):
-    X, y = blobs(400, classes=3)
+@pytest.mark.parametrize(("rows", "classes"), [(400, 3), (900, 3), (400, 6), (1300, 5)])
+def test_cvxopt_makes_the_answer_exact_at_the_default_tol(
+    kernel, solver, rows, classes
+):
+    X, y = blobs(rows, 5 if classes == 3 else 40, classes)
     model = KernelSVC(kernel=kernel, solver=solver).fit(X, y)
     assert set(model.solver_) == {"cvxopt"}
     assert kkt_violations(model, X, y).max() < 1e-7
@@ -83,8 +86,9 @@ def test_cvxopt_makes_the_answer_exact_at_the_default_tol(kernel, solver):
     assert not ((alpha > 0) & (alpha < 1e-6) | (alpha > 1 - 1e-6) & (alpha < 1)).any()
 
 
-def test_default_fit_returns_cvxopts_answer(monkeypatch):
-    X, y = blobs(200)
+@pytest.mark.parametrize("rows", [200, 2000])
+def test_default_fit_returns_cvxopts_answer(monkeypatch, rows):
+    X, y = blobs(rows)
     honest, solve = KernelSVC().fit(X, y), cvxopt.solvers.qp
     nudge = 1e-11  # too little to be rejected, but enough to see
 

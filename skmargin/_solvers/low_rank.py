@@ -10,6 +10,7 @@ from skmargin._kernels.gram import spans
 from skmargin._solvers import cholesky
 from skmargin._solvers.dense import view
 from skmargin._solvers.dual import Dual
+from skmargin._solvers.kkt import rebalance
 from skmargin._typing import Array
 
 
@@ -39,6 +40,27 @@ def pivoted_factor(dual: Dual, most_columns: int) -> Array | None:
         left -= column**2
         left[pivot] = 0
     return None
+
+
+def match_weights(dual: Dual, V: Array, weights: Array) -> None:
+    """Move the free multipliers so that Vᵀc is `weights` again.
+
+    Putting the others exactly on their bounds has disturbed it. The largest columns
+    move the residuals most, so they are matched most closely.
+    """
+    rows = dual.free.nonzero()[0]
+    if not len(rows):
+        return
+    c, lower, upper = dual.c[rows], dual.lower[rows], dual.upper[rows]
+    scales = np.append(size := np.abs(V[rows]).max(axis=0), size.max() ** 2 or 1)
+    effects = np.vstack([V[rows].T, np.ones(len(rows))]) * scales[:, None]
+    mismatch = np.append(weights - dual.c @ V, -dual.c.sum()) * scales
+    room = np.sqrt(np.minimum(c - lower, upper - c))
+    moved = c + room * np.linalg.lstsq(effects * room, mismatch, rcond=1e-14)[0]
+    dual.move(
+        rows,
+        rebalance(np.clip(moved, lower, upper), lower, upper, c.sum() - dual.c.sum()),
+    )
 
 
 class FactorCurvature:

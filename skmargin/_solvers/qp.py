@@ -18,7 +18,7 @@ from skmargin._solvers.dense import BlockDiagonal, DenseCurvature, view
 from skmargin._typing import Array
 
 _MOST_STEPS = 120
-_STALL = 12  # steps without a change in the scaling
+_STALL = 12  # steps without a change in the scaling, late in a dense solve
 
 
 class Curvature(Protocol):
@@ -106,8 +106,7 @@ def solve_bounded(
     """Return the best d in its box with sum(d) = 0, or None if CVXOPT cannot start."""
     size, extra = len(r), curvature.extra
     width = upper - lower
-    share = -lower.sum() / width.sum()
-    if not 1e-14 < share < 1 - 1e-14:
+    if min(-lower.sum(), upper.sum()) < 1e-14 * width.sum():  # nothing can move
         return None
 
     def G(
@@ -128,7 +127,11 @@ def solve_bounded(
         on_step(len(history))
         inverse = view(scaling["di"]).reshape(2, size)
         history.append(np.log2([inverse.min(), inverse.max()]))
-        if len(history) > _STALL and np.ptp(history[-_STALL:], axis=0).max() < 1.5:
+        if (
+            not extra
+            and len(history) > 3 * _STALL
+            and np.ptp(history[-_STALL:], axis=0).max() < 1.5
+        ):
             raise ArithmeticError(
                 "Rounding has stalled it."
             )  # CVXOPT returns its iterate
@@ -146,7 +149,7 @@ def solve_bounded(
         return solve
 
     # Start mid-box, with pressures that balance the gradient there.
-    slacks = np.outer([share, 1 - share], width)
+    slacks = np.outer([0.5, 0.5], width)
     pull = r - curvature.push(lower + slacks[0])
     level = np.median(pull)
     padding = (np.abs(pull - level) + 1) @ width / size / width

@@ -45,18 +45,8 @@ def primal_solution(dual: Dual, V: Array, weights: Array) -> Solution | None:
     """
     c, lower, upper = dual.c.copy(), dual.lower, dual.upper
     support = c.nonzero()[0]
-    if not len(support):
-        return None
-    sizes = np.abs(c[support]) @ np.abs(V[support]) + 1e-300
-    free = dual.free
-    # Move the free multipliers to match, most closely in the columns that count most.
-    scales = np.append(size := np.abs(V[support]).max(axis=0), size.max() ** 2)
-    effects = np.vstack([V[free].T, np.ones(free.sum())]) * scales[:, None]
-    mismatch = np.append(weights - c @ V, -c.sum()) * scales
-    room = np.sqrt(np.minimum(c - lower, upper - c)[free])
-    c[free] += room * np.linalg.lstsq(effects * room, mismatch, rcond=1e-14)[0]
-    c = np.clip(c, lower, upper)
-    if not (np.abs(weights - c @ V) <= 1e-8 * sizes).all():
+    sizes = np.abs(c[support]) @ np.abs(V[support])
+    if not (len(support) and (np.abs(weights - c @ V) <= 1e-8 * sizes + 1e-300).all()):
         return None
     state = (dual.t - V @ weights, c, lower, upper)
     norm = math.sqrt(weights @ weights) if np.ptp(V @ weights) > 1e-9 else 0

@@ -75,10 +75,14 @@ def _attempts(dual: Dual, solver: str) -> Iterator[Solution]:
             if PROMISED < solution.violation <= tol and solution.weights is None:
                 solution = _finish(dual, takeover)
         yield solution
-        if solution.violation <= tol or not dual.steps_left or dual.steps > most_steps:
-            return
         at_noise = attempt > 1 and solution.violation < 300 * dual.noise
-        if takeover.exhausted > 1 or at_noise:
+        out_of_steps = not dual.steps_left or dual.steps > most_steps
+        if (
+            solution.violation <= tol
+            or out_of_steps
+            or at_noise
+            or takeover.exhausted > 1
+        ):
             return
 
 
