@@ -64,7 +64,7 @@ def checked_agreement(model, reference, X, slack=2):
 
 def duration(seconds):
     for unit, size in [("s", 1), ("ms", 1e-3)]:
-        if seconds >= size:
+        if seconds >= 0.9995 * size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds * 1e6:.0f} µs"
 

@@ -1,6 +1,7 @@
 """The suites that show how time and memory grow. The quick mode leaves them out."""
 
 import re
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -11,7 +12,7 @@ from measure import Table, checked_violation, duration, race
 from sklearn.svm import LinearSVC
 from speed import CONTENDERS, fits
 
-from skmargin import KernelSVC, KernelSVCCV
+from skmargin import GridEdgeWarning, KernelSVC, KernelSVCCV
 
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-against-rows.png"
 
@@ -100,6 +101,7 @@ def _megabytes(field):
 
 def _peaks(model, make, *arguments):
     """Return the data's size, and how far fit and predict raise the resident memory."""
+    warnings.simplefilter("ignore", GridEdgeWarning)
     X, y = make(*arguments)
     model.fit(X[:3000], y[:3000]).predict(X[:3000])
     peaks = [(X.data.nbytes * 1.5 if make is text else X.nbytes) / 2**20]
@@ -119,7 +121,7 @@ def memory(quick):
         ("200,000 × 20, linear", KernelSVC(kernel="linear"), synthetic, 200_000, 20),
         ("fashion, 60,000 × 784", KernelSVC(C=10), cases.plain, "fashion", 60_000),
         ("text, 20,000 × 100,000", KernelSVC(), text, 20_000),
-        ("text", KernelSVC(cache_size=50), text, 20_000),
+        ("text, smaller cache", KernelSVC(cache_size=50), text, 20_000),
         (
             "KernelSVCCV, 12,000 × 20",
             KernelSVCCV(Cs=[1, 10], gammas=2),

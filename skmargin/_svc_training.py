@@ -58,10 +58,10 @@ class Training(NamedTuple):
             )
         limits = limits._replace(memory=limits.memory - gram.nbytes)
 
-        solved = self._solve_small(gram, pairs, limits)
+        solved = self._solve_small(gram, pairs, limits, advance)
 
         def fit_pair(pair: Pair, share: Limits) -> FittedPair:
-            done = 0.0
+            done = float(pair[:2] in solved)
 
             def report(fraction: float) -> None:
                 nonlocal done
@@ -75,30 +75,31 @@ class Training(NamedTuple):
             report(1.0)
             return fitted
 
-        solves = 1 if self.folds is None else 1 + FOLDS
-        solves -= len(solved) == len(pairs) and all(solved.values())
+        solves = (len(solved) < len(pairs)) + (self.folds is not None) * FOLDS
         return map_pairs(fit_pair, pairs, limits, classes, solves * gram.entry_work)
 
     def _solve_small(
-        self, gram: Gram, pairs: list[Pair], limits: Limits
-    ) -> dict[tuple[int, int], Solution | None]:
+        self,
+        gram: Gram,
+        pairs: list[Pair],
+        limits: Limits,
+        advance: Callable[[float], None],
+    ) -> dict[tuple[int, int], Solution]:
+        """Return the solutions of the small pairs that need no general solver."""
         if self.solver != "auto" or self.start is not None:
             return {}
-        small = [
-            pair
-            for pair in pairs
-            if pair.is_contested and len(pair.members) <= SMALL_ROWS
-        ]
-        solutions = []
+        small = [p for p in pairs if p.is_contested and len(p.members) <= SMALL_ROWS]
+        solved = {}
         for part in spans(len(small), _SIDE_BY_SIDE):
-            problems = [
-                pair.problem(gram, self.distinct.rows, self.bounds)
-                for pair in small[part]
-            ]
-            solutions += solve_small(problems, limits)
-        return {
-            pair[:2]: solution for pair, solution in zip(small, solutions, strict=True)
-        }
+            batch = small[part]
+            problems = [p.problem(gram, self.distinct.rows, self.bounds) for p in batch]
+            for pair, solution in zip(
+                batch, solve_small(problems, limits), strict=True
+            ):
+                if solution:
+                    solved[pair[:2]] = solution
+                    advance(1)
+        return solved
 
     def _solve(self, gram: Gram, pair: Pair, limits: Limits) -> Solution:
         problem = pair.problem(gram, self.distinct.rows, self.bounds)
@@ -115,11 +116,10 @@ class Training(NamedTuple):
         slope = 1.0
         if self.folds is not None and pair.is_contested:
             problem = pair.problem(gram, self.distinct.rows, self.bounds)
-            folds, weights = (
-                self.folds[pair.members],
-                self.distinct.weights[pair.members],
+            weights = self.distinct.weights[pair.members]
+            slope = pair_slope(
+                problem, solution, self.folds[pair.members], weights, limits
             )
-            slope = pair_slope(problem, solution, folds, weights, limits)
         if not isinstance(gram, LinearGram):
             return FittedPair(solution, solution.intercept, None, slope)
         w, at_origin = gram.hyperplane(
@@ -135,10 +135,7 @@ def warn_if_unconverged(
     """Keep the promise of `tol`: say how far a fit got, and what to do about it."""
     worst = float(violations.max())
     reached = f"The KKT violation is {worst:.3g}, and tol is {tol:.3g}."
-    if (
-        max_iter >= 0
-        and ((steps >= max_iter) & ((violations > tol) | (steps > 0))).any()
-    ):
+    if 0 <= max_iter <= steps.max():
         message = (
             f"Solver terminated early (max_iter={max_iter}).  Consider pre-processing "
             f"your data with StandardScaler or MinMaxScaler. {reached} A larger "

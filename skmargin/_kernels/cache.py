@@ -29,9 +29,8 @@ class ColumnCache(Gram):
     def __init__(self, source: Gram, ids: Array, dtype: type, slots: int) -> None:
         self._source, self._dtype = source, dtype
         self.entry_work = source.entry_work / 4
-        self._memory: Array = np.empty(
-            slots * len(ids), dtype
-        )  # pages are free until written
+        # Its pages take no memory until they are written.
+        self._memory: Array = np.empty(slots * len(ids), dtype)
         self._position = np.empty(ids.max() + 1, np.intp)
         self._lay_out(ids)
 

@@ -58,17 +58,7 @@ class Expansion:
         row_work = self._count * entry_work + 1
         if n_rows * row_work < _LONE_WORK or n_rows == 1:
             return finish(X)
-        width = len(self._segments) * self._coefficients[np.float64].shape[1]
-        if self._gram:
-            width = max(
-                width, self._gram.right.dense_width, self._in_one_panel * self._count
-            )
-        height = max(
-            _CHUNK_ROWS * (1 + min(int(entry_work / 2), 3)), int(_CHUNK_WORK / row_work)
-        )
-        height = min(
-            height, _CHUNK_ENTRIES // width + 1, int(_LONGEST_WORK / row_work) + 32
-        )
+        height = self._chunk_height(entry_work, row_work)
         compiled = self._kernel.formula or self._kernel.kind == "precomputed"
         with Team(n_jobs) if compiled else Team(1, limit_blas=False) as team:
             if n_rows * row_work > _CHUNK_WORK:  # enough for every thread
@@ -77,6 +67,17 @@ class Expansion:
             return np.concatenate(
                 team.map(lambda part: finish(take_rows(X, part)), parts)
             )
+
+    def _chunk_height(self, entry_work: float, row_work: float) -> int:
+        """Return enough rows to keep GEMM efficient, and few enough to bound memory."""
+        width = len(self._segments) * self._coefficients[np.float64].shape[1]
+        if self._gram:
+            panel = self._in_one_panel * self._count
+            width = max(width, self._gram.right.dense_width, panel)
+        efficient = _CHUNK_ROWS * (1 + min(int(entry_work / 2), 3))
+        height = max(efficient, int(_CHUNK_WORK / row_work))
+        interruptible = int(_LONGEST_WORK / row_work) + 32
+        return min(height, _CHUNK_ENTRIES // width + 1, interruptible)
 
     def sums(self, X: Data) -> Array:
         """Return the float64 sums, shaped (rows, segments, coefficients' columns)."""

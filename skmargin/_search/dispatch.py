@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import Any
 
 from joblib.parallel import get_active_backend
+from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from skmargin._search.study import Study, Trial
@@ -22,6 +24,8 @@ def run_study(
     if getattr(get_active_backend(prefer="threads")[0], "uses_threads", False):
         # Threads inside one run can share its matrices, which separate tasks cannot.
         return study.run(settings, advance)
+    # Out there n_jobs counts workers, and each takes its own share of the cores.
+    study = replace(study, model=clone(study.model).set_params(n_jobs=None))
     trials: dict[int, Trial] = {}
     for resends in range(_RESENDS + 1):
         tasks = [

@@ -62,9 +62,7 @@ class FoldModel(ClassifierMixin, BaseEstimator):
         if name.startswith("_"):
             raise AttributeError(name)
         if name.startswith("predict_"):
-            getattr(
-                self.model, name
-            )  # raises without probability=True, and spares a fit
+            getattr(self.model, name)  # without probability=True, fails before a fit
         return getattr(self._fitted, name)
 
     def predict(self, X: Data) -> Array:

@@ -111,11 +111,8 @@ class Study:
                 model.kernel, setting.get("gamma", 0.0), self.X, rows, weights
             )
             by_gamma.setdefault(gamma, []).append(number)
-        most = (
-            _NUMBERS_AT_ONCE
-            // (len(self.labels) * len(self.Cs) * (len(self.classes) - 1))
-            + 1
-        )
+        per_fold = len(self.labels) * len(self.Cs) * (len(self.classes) - 1)
+        most = _NUMBERS_AT_ONCE // per_fold + 1
         degree = setting.get("degree", model.degree)
         return [
             (
@@ -165,20 +162,19 @@ class Study:
         fitted = time.perf_counter()
 
         def test_values(at: int) -> Array:
-            return (
-                self._test_values(gram, self.folds[batch[at]], coefficients[at], limits)
-                + intercepts[at][:, None]
+            sums = self._test_sums(
+                gram, self.folds[batch[at]], coefficients[at], limits
             )
+            return sums + intercepts[at][:, None]
 
-        for number, values in zip(
-            batch, limits.team.map(test_values, range(len(batch))), strict=True
-        ):
+        by_fold = limits.team.map(test_values, range(len(batch)))
+        for number, values in zip(batch, by_fold, strict=True):
             trial.scores[number] = self._scores(self.folds[number], values, setting)
         count = len(batch) * len(self.Cs)
         trial.fit_times[batch] = (fitted - started) / count
         trial.score_times[batch] = (time.perf_counter() - fitted) / count
 
-    def _test_values(
+    def _test_sums(
         self, gram: Gram, fold: Fold, coefficients: Array, limits: Limits
     ) -> Array:
         """Return the kernel sums of the test rows, shaped (Cs, rows, pairs)."""

@@ -14,11 +14,12 @@ from skmargin._typing import Array
 
 EXACT = 1e-9  # the violation that CVXOPT's step aims for
 PROMISED = 5e-8  # and the one that it must reach on well-scaled data
-_SAMPLE, _SAFETY = 96, 8
+_SAMPLE = 96  # rows recomputed to measure the rounding error
+_SAFETY = 8  # times the worst of them
 _NEGLIGIBLE_ERROR = 1e-10
 # Multipliers times kernel values beyond this leave float64 no digits for a residual.
 _RESOLUTION = 4e12
-_SINGLE_RESOLUTION = 3e5
+_SINGLE_RESOLUTION = 3e5  # likewise for float32
 
 
 class Problem(NamedTuple):
@@ -106,7 +107,7 @@ class Dual:
 
     @property
     def n_free(self) -> int:
-        """How many do."""
+        """How many multipliers are free."""
         return kkt.free_residuals(self.r, self.c, self.lower, self.upper)[0]
 
     @property
@@ -182,9 +183,8 @@ class Dual:
             self.error[:] = math.inf
         else:
             change = c - self.c[rows]
-            energy = abs(change @ (self.r[rows] - r)) + 1e-14 * math.sqrt(
-                change @ change
-            )
+            rounding = 1e-14 * math.sqrt(change @ change)
+            energy = abs(change @ (self.r[rows] - r)) + rounding
             self.error += self.gram.effect(self.ids, energy)
             self.r[rows], self.error[rows] = r, 0.0
         self.c[rows], self._may_calibrate = c, False
@@ -210,7 +210,6 @@ class Dual:
 
     def blur(self, change: Array) -> None:
         """Allow for the rounding in residuals that followed this change in c."""
-        self._may_calibrate = not np.count_nonzero(
-            self.error
-        )  # other errors are not rounding
+        # A sample says nothing of errors that were there before.
+        self._may_calibrate = not np.count_nonzero(self.error)
         self.error += self.gram.rounding(self.ids, self.ids, change, self.dtype)

@@ -18,6 +18,8 @@ from skmargin._solvers.solve import solve
 from skmargin._solvers.takeover import patient_steps
 from skmargin._typing import Array
 
+_GREATEST_STRAIN = 1e10  # beyond it, only the general solver minds the rounding
+
 
 class Family(NamedTuple):
     """Solutions, indexed by (path, position on the path)."""
@@ -48,29 +50,22 @@ def solve_family(
         np.full(shape, np.inf),
         np.zeros(shape, int),
     )
-    members = list(np.ndindex(shape))
-    sides = upper.any(axis=2).astype(int) - lower.any(axis=2)
+    # Where a fold leaves a pair with one class, that class wins.
     contested = np.asarray(upper.any(axis=2) & lower.any(axis=2))
-    family.intercepts[:], family.violations[~contested] = sides, 0
+    family.intercepts[:] = upper.any(axis=2).astype(int) - lower.any(axis=2)
+    family.violations[~contested] = 0
 
-    block_bytes = (
-        len(ids) ** 2 * np.dtype(screening_dtype(gram, problem.strain)).itemsize
-    )
-    shared = (
-        solver != "cvxopt" and block_bytes <= limits.memory and problem.strain < 1e10
-    )
-    if shared:
-        _screen_together(problem, limits, solver, start, family)
-        support = family.support
-        weights = family.c.reshape(-1, len(t))[:, support].T
-        residuals = (
-            t - gram.product(ids, ids[support], weights, np.float64, team).T.copy()
-        )
-        for at, r in zip(members, residuals, strict=True):
-            if contested[at]:
-                state = r, family.c[at], lower[at], upper[at]
-                family.violations[at] = kkt.violation(*state)
-                family.intercepts[at] = kkt.intercept(*state)
+    strain = problem.strain
+    dtype = screening_dtype(gram, strain)
+    fits = len(ids) ** 2 * np.dtype(dtype).itemsize <= limits.memory
+    if (
+        shared := fits
+        and contested.any()
+        and solver != "cvxopt"
+        and strain < _GREATEST_STRAIN
+    ):
+        _screen_together(problem, dtype, limits, start, family)
+        _verify_together(problem, limits, contested, family)
 
     def finish(path: int) -> None:
         guess = start
@@ -98,12 +93,12 @@ def solve_family(
 
 
 def _screen_together(
-    problem: Problem, limits: Limits, solver: str, start: Array | None, family: Family
+    problem: Problem, dtype: type, limits: Limits, start: Array | None, family: Family
 ) -> None:
     """Run SMO along each path until it crawls, all on one block."""
     gram, ids, t, lower, upper = problem
     team, size = limits.team, len(ids)
-    K = read_only(gram.block(ids, screening_dtype(gram, problem.strain), team))
+    K = read_only(gram.block(ids, dtype, team))
     per_call = int(WORK_PER_CALL / step_work(size))
     target = max(0.8 * limits.tol, 1e-6)
 
@@ -131,3 +126,19 @@ def _screen_together(
                 return  # wider bounds would crawl too
 
     team.map(follow, range(len(upper)))
+
+
+def _verify_together(
+    problem: Problem, limits: Limits, contested: Array, family: Family
+) -> None:
+    """Find every violation and intercept from one float64 product."""
+    gram, ids, t, lower, upper = problem
+    support = family.support
+    weights = family.c[contested][:, support].T
+    products = gram.product(ids, ids[support], weights, np.float64, limits.team)
+    for at, pushed in zip(
+        map(tuple, np.argwhere(contested).tolist()), products.T, strict=True
+    ):
+        state = t - pushed, family.c[at], lower[at], upper[at]
+        family.violations[at] = kkt.violation(*state)
+        family.intercepts[at] = kkt.intercept(*state)

@@ -132,9 +132,7 @@ def solve_bounded(
             and len(history) > 3 * _STALL
             and np.ptp(history[-_STALL:], axis=0).max() < 1.5
         ):
-            raise ArithmeticError(
-                "Rounding has stalled it."
-            )  # CVXOPT returns its iterate
+            raise ArithmeticError("Stalled.")  # CVXOPT then returns its iterate
         squared = inverse * inverse
         newton = curvature.newton(squared[0] + squared[1])
 

@@ -14,7 +14,7 @@ from skmargin._solvers.takeover import Takeover, block_limit
 from skmargin._solvers.whole import solve_whole
 from skmargin._typing import Array
 
-ALWAYS_POLISHED = 256  # undecided multipliers
+_ALWAYS_POLISHED = 256  # undecided multipliers
 _POLISH_SHARE = 0.1  # of SMO's work, that a larger block may cost
 _ATTEMPTS = 12
 _FINEST_TARGET = 1e-13
@@ -76,13 +76,8 @@ def _attempts(dual: Dual, solver: str) -> Iterator[Solution]:
                 solution = _finish(dual, takeover)
         yield solution
         at_noise = attempt > 1 and solution.violation < 300 * dual.noise
-        out_of_steps = not dual.steps_left or dual.steps > most_steps
-        if (
-            solution.violation <= tol
-            or out_of_steps
-            or at_noise
-            or takeover.exhausted > 1
-        ):
+        out_of_means = at_noise or takeover.exhausted > 1 or dual.steps > most_steps
+        if solution.violation <= tol or out_of_means or not dual.steps_left:
             return
 
 
@@ -90,7 +85,7 @@ def _finish(dual: Dual, takeover: Takeover) -> Solution:
     """Let CVXOPT solve the undecided block that SMO found, if it is small enough."""
     n_free = dual.n_free
     costly = (
-        n_free > ALWAYS_POLISHED and polish_work(n_free) > _POLISH_SHARE * dual.work
+        n_free > _ALWAYS_POLISHED and polish_work(n_free) > _POLISH_SHARE * dual.work
     )
     if costly or not dual.limits.polish:
         return dual_solution(dual)
@@ -98,7 +93,7 @@ def _finish(dual: Dual, takeover: Takeover) -> Solution:
     for _ in range(3):  # a row that was left out may turn out to violate
         settled = polish(dual, limit, sharpen=True)
         solution = dual_solution(dual)
-        if solution.violation <= PROMISED or n_free > ALWAYS_POLISHED:
+        if solution.violation <= PROMISED or n_free > _ALWAYS_POLISHED:
             return solution
         if not settled:
             break
