@@ -47,6 +47,14 @@ class _GramInMemory(VectorGram):
 
         return fill
 
+    def product(
+        self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team
+    ) -> Array:
+        if self._finished and dtype is self.screening_dtype:
+            rows, columns = self._position[rows], self._position[columns]
+            return self._stored.product(rows, columns, weights, dtype, team)
+        return super().product(rows, columns, weights, dtype, team)
+
 
 def share_among_pairs(
     gram: Gram, rows: Array, n_classes: int, memory: float, team: Team
@@ -55,7 +63,10 @@ def share_among_pairs(
     # Small pairs spend less on stepping in float64 than on rechecking float32.
     dtype = np.float64 if 2 * len(rows) < _SMALL_PAIR * n_classes else np.float32
     size = len(rows) ** 2 * np.dtype(dtype).itemsize
-    pays = n_classes > 3 and (dtype is np.float64 or gram.entry_work > 0.6)
+    if n_classes > 3:
+        pays = dtype is np.float64 or gram.entry_work > 0.6
+    else:  # less overlap, so only costly entries repay it
+        pays = n_classes == 3 and gram.entry_work > 1.2
     if _is_storable(gram) and pays and size <= min(memory / 2, _SHARED_BY_PAIRS_BYTES):
         return _GramInMemory(gram, rows, gram.block(rows, dtype, team), finished=True)
     return gram

@@ -191,13 +191,24 @@ class Dual:
 
     def verify(self) -> float:
         """Return the float64 violation over all rows, recomputing those in doubt."""
-        while self.doubts(rows := self.contenders()):
+        while self.doubts(rows := self._deciding_rows()):
             rows = rows[self.error[rows] > _NEGLIGIBLE_ERROR]
             if len(rows) > 3 * _SAMPLE and self._may_calibrate:
                 self._calibrate(rows[:: len(rows) // _SAMPLE])
             else:
                 self.refresh(rows)
         return self.violation
+
+    def _deciding_rows(self) -> Array:
+        """Return the contenders, or among very many those that may be an extreme."""
+        rows = self.contenders()
+        if len(rows) <= 3 * _SAMPLE:
+            return rows
+        r, error, c = self.r[rows], self.error[rows], self.c[rows]
+        rises, falls = c < self.upper[rows], c > self.lower[rows]
+        top = (r - error)[rises].max(initial=-np.inf)
+        bottom = (r + error)[falls].min(initial=np.inf)
+        return rows[rises & (r + error >= top) | falls & (r - error <= bottom)]
 
     def _calibrate(self, sample: Array) -> None:
         """Narrow the rounding bounds, which are very wide, to what a sample shows."""
