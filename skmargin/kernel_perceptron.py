@@ -79,13 +79,13 @@ class KernelPerceptronClassifier(KernelExpansionClassifier):
         Epochs run.
     converged_ : bool
         Whether every class had an error-free epoch.
-    mistakes_ : ndarray of shape (n_iter_,)
+    mistakes_ : ndarray of shape (`n_iter_`,)
         Mistakes in each epoch, summed over the classes.
     gamma_ : float
         The value of gamma that was used.
     n_features_in_ : int
         Number of features seen in :meth:`fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if X had string column names.
 
     Examples

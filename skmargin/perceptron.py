@@ -119,7 +119,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
     converged_ : bool
         Whether every class had an epoch without a mistake, so that the model
         separates the training rows. After `partial_fit`, those of the last batch.
-    mistakes_ : ndarray of shape (n_iter_,)
+    mistakes_ : ndarray of shape (`n_iter_`,)
         The mistakes in each epoch of the last call, summed over the classes.
     n_iter_ : int
         Epochs run by the last call; the most that any class took.
@@ -127,7 +127,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         One more than the epochs times the rows given, summed over `partial_fit` calls.
     n_features_in_ : int
         The number of features seen in training.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if X had string column names.
 
     Examples

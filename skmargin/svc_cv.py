@@ -103,7 +103,7 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
         The sorted labels.
     n_features_in_ : int
         Number of features seen in :meth:`fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if X had string column names.
 
     Examples
