@@ -48,9 +48,12 @@ class Perceptron(Counted, PerceptronClassifier):
 sklearn.svm.SVC, sklearn.linear_model.Perceptron = SVC, Perceptron
 
 
+def parameters_of(item):
+    return item.callspec.params.values() if hasattr(item, "callspec") else ()
+
+
 def uses_our_classes(item):
-    parameters = getattr(item, "callspec", None)
-    values = parameters.params.values() if parameters else ()
+    values = parameters_of(item)
     kinds = {value if inspect.isclass(value) else type(value) for value in values}
     named = re.search(
         r"\b(SVC|Perceptron)[(,]", inspect.getsource(item.function).split("\ndef ")[-1]
@@ -80,4 +83,5 @@ def really_ours(request, monkeypatch):
     monkeypatch.setattr(pytest, "raises", lenient_raises)
     built.clear()
     yield
-    assert built or request.node.originalname in EXCEPTIONS
+    given = any(isinstance(value, Counted) for value in parameters_of(request.node))
+    assert built or given or request.node.originalname in EXCEPTIONS
