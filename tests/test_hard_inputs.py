@@ -72,6 +72,15 @@ def test_timestamps_beside_small_features(solver, span):
     assert_allclose(model.decision_function(stamped), expected, atol=1e-4)
 
 
+def test_a_timestamp_among_more_features_than_rows():
+    rng = np.random.RandomState(0)
+    X, y = np.c_[rng.randn(200, 500), 1.7e9 + 3e7 * rng.rand(200)], np.arange(200) % 2
+    model = KernelSVC(kernel="linear").fit(X, y)
+    margins = (2 * y - 1) * model.decision_function(X)
+    assert margins.min() >= 1 - 1e-3
+    assert_allclose(margins[model.support_], 1, atol=1e-3)
+
+
 def test_a_tiny_class_among_heavy_tailed_columns():
     rng = np.random.RandomState(0)
     X, y = rng.standard_cauchy((6000, 6)).clip(-500, 500) * 30, np.arange(6000) < 8

@@ -16,6 +16,7 @@ from skmargin._typing import Array, Data, Index
 _EPSILON: dict[type, float] = {np.float32: 2.0**-23, np.float64: 2.0**-52}
 # Beyond this roughness, |x|² + |z|² - 2 x·z loses too many digits even in float64.
 _EXPANDED_ROUGHNESS = 1e5
+_WIDEST_FACTOR = 2048  # features; each interior-point step is cubic in them
 
 
 class VectorGram(Gram):
@@ -120,8 +121,7 @@ class LinearGram(VectorGram):
     def features(self, rows: Array, memory: float) -> Array | None:
         points = self.right
         fits = points.sparse is None or 8 * len(rows) * points.width <= memory
-        narrow = points.width <= max(256, min(len(rows), 2048))
-        return points.expand(rows) if fits and narrow else None
+        return points.expand(rows) if fits and points.width <= _WIDEST_FACTOR else None
 
     def product_work(self, n_rows: int, n_columns: int) -> float:
         return (n_rows + n_columns) * (5 + 30 * self.right.dot_work)
