@@ -140,7 +140,7 @@ class Takeover:
             wide = dual.gram.rank > max(size, 256)
             return None if wide and not self.runs else dual.features
         # Under strain the factor is the more stable form, as well as a likely one.
-        if dual.gram.rank < size / 2 or dual.strain > 1e5:
+        if dual.gram.rank < size / 2 or dual.strain > 1e4 or size > _QUICK_BLOCK:
             self._seek_factor(size, interior_work(size, math.inf) / 3)
         return self._factor
 
