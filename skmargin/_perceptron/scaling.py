@@ -11,6 +11,7 @@ from scipy import sparse
 from skmargin._jit import jit
 from skmargin._perceptron import passes
 from skmargin._typing import Array, Data
+from skmargin._validation import as_dense
 
 _SAMPLED_ROWS = 128
 _OUTLIER_SPREADS = 10
@@ -80,8 +81,7 @@ def _discount_outliers(X: Data, order: Array, filled: Array, summary: Array) -> 
 
 
 def _dense_columns(X: Data, columns: Array) -> Array:
-    part = X[:, columns]
-    return np.asfortranarray(part.toarray() if sparse.issparse(X) else part, float)
+    return np.asfortranarray(as_dense(X[:, columns]), float)
 
 
 class Scaling:

@@ -24,6 +24,11 @@ def block_limit(memory: float) -> int:
     return int(min(max(math.sqrt(memory / 16), 600), _LARGEST_BLOCK))
 
 
+def _with_spares(n_undecided: int) -> int:
+    """Add spare rows, since a second solve costs more than they do."""
+    return n_undecided * 3 // 2 + 50
+
+
 def _patience(n_rows: int, rank: float) -> float:
     """Return the work that SMO may do, given what an interior-point solve costs.
 
@@ -34,7 +39,7 @@ def _patience(n_rows: int, rank: float) -> float:
 
 def patient_steps(n_undecided: int, n_rows: int, rank: float) -> int:
     """Return how many SMO steps on a block in memory are worth their work."""
-    work = _patience(min(n_undecided * 3 // 2 + 50, n_rows), rank)
+    work = _patience(min(_with_spares(n_undecided), n_rows), rank)
     return max(_HEALTHY_STEPS_PER_ROW * n_rows, int(work / step_work(n_undecided)))
 
 
@@ -115,9 +120,9 @@ class Takeover:
         )
 
     def _size(self, n_undecided: int) -> int:
-        """Take spare rows, since a second solve costs more than they do."""
+        """Return how many rows the next solve takes; all, if that costs little more."""
         n_rows = len(self.dual.c)
-        size = min(max(n_undecided * 3 // 2 + 50, 2 * self._rows), n_rows)
+        size = min(max(_with_spares(n_undecided), 2 * self._rows), n_rows)
         cheap = interior_work(n_rows, self._rank) < 1.5 * interior_work(
             size, self._rank
         )
