@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_info
 
-from skmargin._comparison.optimality import kernel_blocks, objective_and_violation
+from skmargin._inspection.optimality import kernel_blocks, objective_and_violation
 
 PEERS = {"SVC": SVC}
 if importlib.util.find_spec("sklearnex"):

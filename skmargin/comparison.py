@@ -9,13 +9,13 @@ from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 
-from skmargin._comparison.counterpart import kernel_of, matching_svc, unmatched_settings
-from skmargin._comparison.optimality import kernel_blocks
-from skmargin._comparison.result import SVCComparison, over_folds
-from skmargin._comparison.trial import Trial, cut_fold, measure, timed_fit
+from skmargin._inspection.counterpart import kernel_of, matching_svc, unmatched_settings
+from skmargin._inspection.optimality import kernel_blocks
+from skmargin._inspection.result import SVCComparison, over_folds
+from skmargin._inspection.trial import Trial, cut_fold, measure, timed_fit
 from skmargin._kernels.called import count_rows
-from skmargin._typing import Data
-from skmargin._validation import check_labels
+from skmargin._utils.typing import Data
+from skmargin._utils.validation import check_labels
 from skmargin.svc import KernelSVC
 
 

@@ -8,14 +8,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from skmargin import _parameters as rules
-from skmargin._distinct import distinct_in_order, share_among_rows
-from skmargin._dual_perceptron import DualPerceptron
-from skmargin._kernel_model import KERNEL_RULES, KernelExpansionClassifier
 from skmargin._kernels.kernel import Kernel, merge_equal_rows, settle_gamma, team_for
-from skmargin._progress import progress
-from skmargin._typing import Array, Data
-from skmargin._validation import all_or_nothing, class_multipliers, require_two_classes
+from skmargin._perceptron.dual import DualPerceptron
+from skmargin._svm.kernel_model import KERNEL_RULES, KernelExpansionClassifier
+from skmargin._utils import parameters as rules
+from skmargin._utils.distinct import distinct_in_order, share_among_rows
+from skmargin._utils.progress import progress
+from skmargin._utils.typing import Array, Data
+from skmargin._utils.validation import (
+    all_or_nothing,
+    class_multipliers,
+    require_two_classes,
+)
 
 _RULES = KERNEL_RULES | {
     "max_iter": rules.integer(1),

@@ -9,9 +9,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from skmargin._plotting import COLOURS, INK, axes_or_new
-from skmargin._typing import Array, Data
-from skmargin._validation import as_dense, check_labels
+from skmargin._inspection.plotting import COLOURS, INK, axes_or_new
+from skmargin._utils.typing import Array, Data
+from skmargin._utils.validation import as_dense, check_labels
 
 _MARKERS = "os^vPX"  # one fewer than the colours, so that 42 classes look different
 _BOUNDARY = {"color": INK, "linewidth": 1.5, "linestyle": "solid"}

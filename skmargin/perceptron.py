@@ -15,13 +15,13 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skmargin import _parameters as rules
-from skmargin._distinct import distinct_rows
 from skmargin._perceptron.passes import Update
 from skmargin._perceptron.scaling import Scaling, Statistics, measure
 from skmargin._perceptron.training import Outcome, Problem, Stopping, train
-from skmargin._typing import Array, Data
-from skmargin._validation import (
+from skmargin._utils import parameters as rules
+from skmargin._utils.distinct import distinct_rows
+from skmargin._utils.typing import Array, Data
+from skmargin._utils.validation import (
     all_or_nothing,
     as_dense,
     check_features,

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from skmargin._plotting import INK, axes_or_new
-from skmargin._typing import Array
+from skmargin._inspection.plotting import INK, axes_or_new
+from skmargin._utils.typing import Array
 
 _MOST_NUMBERED = 10  # cells along a side; beyond this the numbers would overlap
 

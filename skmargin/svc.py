@@ -9,30 +9,30 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from skmargin import _parameters as rules
-from skmargin._distinct import Distinct, share_among_rows
-from skmargin._kernel_model import KERNEL_RULES, KernelExpansionClassifier
 from skmargin._kernels.called import count_rows, take_rows
 from skmargin._kernels.gram import spans
 from skmargin._kernels.kernel import merge_equal_rows, settle_gamma, team_for
-from skmargin._pairs import Pair, alpha_bounds, make_pairs
-from skmargin._probability import assign_folds, log_probabilities
-from skmargin._progress import progress
 from skmargin._solvers.dual import Limits
 from skmargin._solvers.whole import check_size
-from skmargin._svc_training import (
+from skmargin._svm.kernel_model import KERNEL_RULES, KernelExpansionClassifier
+from skmargin._svm.pairs import Pair, alpha_bounds, make_pairs
+from skmargin._svm.probability import assign_folds, log_probabilities
+from skmargin._svm.training import (
     FittedPair,
     Training,
     warn_if_unconverged,
 )
-from skmargin._typing import Array, Data
-from skmargin._validation import (
+from skmargin._svm.voting import UNSURE, decisions, pair_sums, winners
+from skmargin._utils import parameters as rules
+from skmargin._utils.distinct import Distinct, share_among_rows
+from skmargin._utils.progress import progress
+from skmargin._utils.typing import Array, Data
+from skmargin._utils.validation import (
     all_or_nothing,
     as_dense,
     class_multipliers,
     require_two_classes,
 )
-from skmargin._voting import UNSURE, decisions, pair_sums, winners
 
 RULES = KERNEL_RULES | {
     "C": rules.real(0, ends="(]"),

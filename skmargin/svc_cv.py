@@ -11,19 +11,23 @@ from sklearn.utils import indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from skmargin import _parameters as rules
-from skmargin._distinct import Distinct
-from skmargin._kernel_model import KernelClassifier
 from skmargin._kernels.kernel import merge_equal_rows
-from skmargin._progress import progress
 from skmargin._search.dispatch import run_study
 from skmargin._search.grid import make_grid, parameters_on_edge
 from skmargin._search.results import by_grid_point, cv_results
 from skmargin._search.scoring import make_scorer
 from skmargin._search.study import Fold, Study
-from skmargin._svc_training import warn_if_unconverged
-from skmargin._typing import Array, Data
-from skmargin._validation import all_or_nothing, class_multipliers, require_two_classes
+from skmargin._svm.kernel_model import KernelClassifier
+from skmargin._svm.training import warn_if_unconverged
+from skmargin._utils import parameters as rules
+from skmargin._utils.distinct import Distinct
+from skmargin._utils.progress import progress
+from skmargin._utils.typing import Array, Data
+from skmargin._utils.validation import (
+    all_or_nothing,
+    class_multipliers,
+    require_two_classes,
+)
 from skmargin.svc import RULES, KernelSVC, wants_probabilities
 
 _SVC_RULES = {

@@ -17,9 +17,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from skmargin import KernelSVC, KernelSVCCV, compare_with_svc
-from skmargin._comparison.counterpart import kernel_of
-from skmargin._comparison.optimality import kernel_blocks, objective_and_violation
-from skmargin._comparison.trial import _timed
+from skmargin._inspection.counterpart import kernel_of
+from skmargin._inspection.optimality import kernel_blocks, objective_and_violation
+from skmargin._inspection.trial import _timed
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 

@@ -19,7 +19,7 @@ from skmargin import (
     KernelSVCCV,
     PerceptronClassifier,
 )
-from skmargin._threads import Team, thread_count
+from skmargin._utils.threads import Team, thread_count
 
 X, Y = blobs(3000, 60, classes=3)  # over a megabyte, so that joblib maps it
 

@@ -31,8 +31,8 @@ from skmargin import (
     KernelSVC,
     KernelSVCCV,
     PerceptronClassifier,
-    _progress,
 )
+from skmargin._utils import progress
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::skmargin.GridEdgeWarning"
@@ -178,7 +178,7 @@ def test_models_stored_by_each_release_still_open(release):
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 def test_only_verbose_shows_a_bar(model, monkeypatch, capsys):
-    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     clone(model).fit(X, Y)
     assert capsys.readouterr() == ("", "")
     clone(model).set_params(verbose=True).fit(X, Y)

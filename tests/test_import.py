@@ -5,7 +5,7 @@ import sys
 
 from numba.core.caching import CacheImpl
 
-from skmargin._jit import jit
+from skmargin._utils.jit import jit
 
 
 def test_optional_packages_stay_unloaded():

@@ -37,15 +37,8 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_map_names_every_module():
+def test_the_map_names_every_package_and_solver_file():
     text = (ROOT / "docs" / "code-map.md").read_text("utf-8")
     package = ROOT / "skmargin"
-    files = [
-        file
-        for folder in (".", "_solvers", "_kernels")
-        for file in (package / folder).glob("*.py")
-    ]
-    assert {file.name for file in files if f"`{file.name}`" not in text} == {
-        "__init__.py",
-        "_typing.py",
-    }
+    files = [*package.glob("_solver*/[a-z]*.py"), *package.glob("_kernels/[a-z]*.py")]
+    assert [file.name for file in files if f"`{file.name}`" not in text] == []

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from skmargin import KernelSVC
-from skmargin._probability import assign_folds
+from skmargin._svm.probability import assign_folds
 
 
 @pytest.mark.parametrize("break_ties", [False, True])

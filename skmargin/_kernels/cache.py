@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from skmargin._jit import read_only
 from skmargin._kernels.gram import PANEL, Filler, Gram, spans
 from skmargin._kernels.stored import gather, sum_rows
-from skmargin._threads import Team
-from skmargin._typing import Array, Index
+from skmargin._utils.jit import read_only
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array, Index
 
 _WORTH_KEEPING = 1.2  # an entry's work; storing it in fresh memory costs about this
 _FEWEST_SLOTS = 512

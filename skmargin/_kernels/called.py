@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 
 from skmargin._kernels.gram import Filler, Gram, spans
-from skmargin._typing import Array, Data, Index
-from skmargin._validation import as_dense
+from skmargin._utils.typing import Array, Data, Index
+from skmargin._utils.validation import as_dense
 
 _ENTRIES_PER_CALL = 1 << 20
 

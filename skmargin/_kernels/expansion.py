@@ -10,8 +10,8 @@ from skmargin._kernels.gram import Gram, spans
 from skmargin._kernels.kernel import Kernel
 from skmargin._kernels.stored import StoredGram
 from skmargin._kernels.vector import VectorGram
-from skmargin._threads import Team
-from skmargin._typing import Array, Data
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array, Data
 
 _PANEL_ENTRIES = 1 << 17
 _CHUNK_ROWS = 256

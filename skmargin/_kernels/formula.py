@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmargin._jit import jit
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 BUILT_IN = ("linear", "poly", "rbf", "sigmoid")
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from skmargin._jit import jit, read_only
-from skmargin._typing import Array, Data
+from skmargin._utils.jit import jit, read_only
+from skmargin._utils.typing import Array, Data
 
 
 def scale_gamma(X: Data, rows: Array, weights: Array) -> float:

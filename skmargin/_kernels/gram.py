@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from skmargin._jit import jit
-from skmargin._threads import Team
-from skmargin._typing import Array, Index
+from skmargin._utils.jit import jit
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array, Index
 
 Filler: TypeAlias = Callable[[Index, Array], None]
 

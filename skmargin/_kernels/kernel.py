@@ -8,12 +8,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 
-from skmargin._distinct import (
-    Distinct,
-    distinct_in_order,
-    distinct_rows,
-    object_identities,
-)
 from skmargin._kernels.called import CalledGram, count_rows
 from skmargin._kernels.formula import BUILT_IN, Formula
 from skmargin._kernels.gamma import scale_gamma
@@ -21,8 +15,14 @@ from skmargin._kernels.gram import Gram
 from skmargin._kernels.points import Layout, Points
 from skmargin._kernels.stored import StoredGram
 from skmargin._kernels.vector import LinearGram, VectorGram
-from skmargin._threads import Team
-from skmargin._typing import Array, Data
+from skmargin._utils.distinct import (
+    Distinct,
+    distinct_in_order,
+    distinct_rows,
+    object_identities,
+)
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array, Data
 
 NAMES = tuple(sorted({*kernel_metrics(), "precomputed"}))
 WITH_GAMMA = ("chi2", "laplacian", "poly", "polynomial", "rbf", "sigmoid")

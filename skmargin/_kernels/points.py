@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skmargin._jit import jit, read_only
-from skmargin._typing import Array, Data, Index
+from skmargin._utils.jit import jit, read_only
+from skmargin._utils.typing import Array, Data, Index
 
 _ALWAYS_DENSE = 1 << 17  # entries; so few that sparse storage saves nothing
 _DENSE_FILL = 1 / 7  # from here on GEMM multiplies a column faster, zeros and all

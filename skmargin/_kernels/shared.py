@@ -11,8 +11,8 @@ from skmargin._kernels.kernel import Kernel
 from skmargin._kernels.points import Points
 from skmargin._kernels.stored import StoredGram
 from skmargin._kernels.vector import VectorGram
-from skmargin._threads import Team
-from skmargin._typing import Array, Data, Index
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array, Data, Index
 
 _SMALL_PAIR = 400  # rows
 _SHARED_BY_PAIRS_BYTES = 30 << 20  # beyond this, reading it back is no quicker

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from skmargin._jit import jit, prefetch, read_only
 from skmargin._kernels.gram import SHARED_WORK, Filler, Gram, spans
-from skmargin._threads import Team
-from skmargin._typing import Array, Index
+from skmargin._utils.jit import jit, prefetch, read_only
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array, Index
 
 _ENTRIES_AT_ONCE = 1 << 25
 

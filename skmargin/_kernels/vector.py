@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from skmargin._kernels.formula import Formula
 from skmargin._kernels.gram import Filler, Gram
 from skmargin._kernels.points import Points, pick
-from skmargin._threads import Team
-from skmargin._typing import Array, Data, Index
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array, Data, Index
 
 _EPSILON: dict[type, float] = {np.float32: 2.0**-23, np.float64: 2.0**-52}
 # Beyond this roughness, |x|² + |z|² - 2 x·z loses too many digits even in float64.

@@ -17,8 +17,8 @@ import numpy as np
 from numba import uint64
 from scipy import sparse
 
-from skmargin._jit import jit, prefetch, read_only
-from skmargin._typing import Array, Data
+from skmargin._utils.jit import jit, prefetch, read_only
+from skmargin._utils.typing import Array, Data
 
 WORK_PER_CALL = 1 << 25  # entries; keeps Ctrl-C waiting for a fraction of a second
 _ROWS_AHEAD = 8

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skmargin._jit import jit
 from skmargin._perceptron import passes
-from skmargin._typing import Array, Data
-from skmargin._validation import as_dense
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array, Data
+from skmargin._utils.validation import as_dense
 
 _SAMPLED_ROWS = 128
 _OUTLIER_SPREADS = 10

@@ -7,9 +7,9 @@ import numpy as np
 
 from skmargin._perceptron import passes
 from skmargin._perceptron.scaling import Scaling, row_sums, rows_per_call
-from skmargin._progress import progress
-from skmargin._threads import Team
-from skmargin._typing import Array, Data
+from skmargin._utils.progress import progress
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array, Data
 
 GRACE_VISITS = 100_000  # a flat training loss stops no unit before this many rows
 _EPOCHS_PER_CALL = 1024

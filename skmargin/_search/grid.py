@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from skmargin._distinct import Distinct
 from skmargin._kernels.kernel import WITH_DEGREE, WITH_GAMMA
 from skmargin._kernels.points import Layout, Points
-from skmargin._parameters import Rule, check_value
-from skmargin._typing import Data
+from skmargin._utils.distinct import Distinct
+from skmargin._utils.parameters import Rule, check_value
+from skmargin._utils.typing import Data
 
 _DEFAULT_COUNT = 5
 _DEFAULT_DEGREES = (2, 3, 4)

@@ -9,8 +9,8 @@ from typing import Any
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import check_scoring
 
-from skmargin._typing import Array, Data
-from skmargin._voting import decisions, winners
+from skmargin._svm.voting import decisions, winners
+from skmargin._utils.typing import Array, Data
 
 
 def make_scorer(model: Any, scoring: Any, weighted: bool) -> tuple[Any, bool]:

@@ -9,18 +9,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from skmargin._distinct import Distinct
 from skmargin._kernels.called import take_rows
 from skmargin._kernels.gram import Gram
 from skmargin._kernels.kernel import Kernel, settle_gamma, team_for
 from skmargin._kernels.shared import SharedGrams
-from skmargin._pairs import Pair, alpha_bounds, make_pairs, map_pairs
 from skmargin._search.scoring import FoldModel
 from skmargin._solvers.dual import Limits
 from skmargin._solvers.family import Family, solve_family
 from skmargin._solvers.whole import check_size
-from skmargin._typing import Array, Data
-from skmargin._voting import pair_sums, winners
+from skmargin._svm.pairs import Pair, alpha_bounds, make_pairs, map_pairs
+from skmargin._svm.voting import pair_sums, winners
+from skmargin._utils.distinct import Distinct
+from skmargin._utils.typing import Array, Data
 
 _NUMBERS_AT_ONCE = 1 << 20  # multipliers or decision values, over folds and Cs
 

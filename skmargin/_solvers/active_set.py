@@ -7,12 +7,12 @@ conditions; it is corrected and the QP solved again.
 
 import numpy as np
 
-from skmargin._jit import jit
 from skmargin._kernels.stored import add_rows, gather
 from skmargin._solvers import kkt
 from skmargin._solvers.dual import EXACT, Limits
 from skmargin._solvers.qp import Unbounded, solve_unbounded
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 SHARP = 1e-6  # the violation from which SMO's guess is nearly always right
 _ROUNDS = 8

@@ -8,8 +8,8 @@ import ctypes
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from skmargin._jit import jit
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 _INT = ctypes.POINTER(ctypes.c_int)
 _dpotrf = ctypes.CFUNCTYPE(None, ctypes.c_char_p, _INT, ctypes.c_void_p, _INT, _INT)(

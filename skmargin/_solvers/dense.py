@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 from cvxopt import matrix
 
-from skmargin._jit import jit
 from skmargin._solvers import cholesky
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 _RIDGE = 1e-15  # relative; copes with the singular blocks that equal rows give
 

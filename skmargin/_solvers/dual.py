@@ -9,8 +9,8 @@ import numpy as np
 
 from skmargin._kernels.gram import Gram
 from skmargin._solvers import kkt
-from skmargin._threads import Team
-from skmargin._typing import Array
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array
 
 EXACT = 1e-9  # the violation that CVXOPT's step aims for
 PROMISED = 5e-8  # and the one that it must reach on well-scaled data

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmargin._jit import read_only
 from skmargin._kernels.stored import sum_rows
 from skmargin._solvers import kkt
 from skmargin._solvers.dual import Limits, Problem, screening_dtype
@@ -16,7 +15,8 @@ from skmargin._solvers.screen import WORK_PER_CALL
 from skmargin._solvers.smo import smo, step_work
 from skmargin._solvers.solve import solve
 from skmargin._solvers.takeover import patient_steps
-from skmargin._typing import Array
+from skmargin._utils.jit import read_only
+from skmargin._utils.typing import Array
 
 _GREATEST_STRAIN = 1e10  # beyond it, only the general solver minds the rounding
 

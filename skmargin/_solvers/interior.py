@@ -7,7 +7,7 @@ from skmargin._solvers.dual import Dual
 from skmargin._solvers.kkt import rebalance
 from skmargin._solvers.low_rank import FactorCurvature
 from skmargin._solvers.qp import Interior, solve_bounded
-from skmargin._typing import Array
+from skmargin._utils.typing import Array
 
 
 def interior_work(n_rows: int, rank: float) -> float:

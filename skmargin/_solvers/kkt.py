@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from skmargin._jit import jit
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 # A multiplier this close to a bound, relatively, is on it. Left free by rounding alone,
 # it would decide the intercept.

@@ -11,7 +11,7 @@ from skmargin._solvers import cholesky
 from skmargin._solvers.dense import view
 from skmargin._solvers.dual import Dual
 from skmargin._solvers.kkt import rebalance
-from skmargin._typing import Array
+from skmargin._utils.typing import Array
 
 
 def pivoted_factor(dual: Dual, most_columns: int) -> Array | None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from skmargin._jit import read_only
 from skmargin._solvers.active_set import SHARP, Guess, settle
 from skmargin._solvers.dual import Dual
 from skmargin._solvers.smo import smo, step_work
+from skmargin._utils.jit import read_only
 
 _SLACK = 0.02  # rows this close to the margin may yet reach it
 

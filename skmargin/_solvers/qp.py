@@ -15,7 +15,7 @@ import numpy as np
 from cvxopt import matrix, solvers
 
 from skmargin._solvers.dense import BlockDiagonal, DenseCurvature, view
-from skmargin._typing import Array
+from skmargin._utils.typing import Array
 
 _MOST_STEPS = 120
 _STALL = 12  # steps without a change in the scaling, late in a dense solve

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmargin._jit import read_only
 from skmargin._kernels.cache import with_cache
 from skmargin._solvers import kkt
 from skmargin._solvers.dual import Dual
 from skmargin._solvers.smo import smo, step_work
-from skmargin._typing import Array
+from skmargin._utils.jit import read_only
+from skmargin._utils.typing import Array
 
 _ONE_BLOCK_WORK, _ONE_BLOCK_ROWS = 1e6, 1500
 _SMALLEST_SET, _LARGEST_SET = 256, 1000

@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from skmargin._jit import read_only
 from skmargin._solvers import kkt
 from skmargin._solvers.active_set import SHARP, Guess, settle
 from skmargin._solvers.dual import PROMISED, Limits, Problem
 from skmargin._solvers.smo import smo
 from skmargin._solvers.solution import Solution, norm_terms
+from skmargin._utils.jit import read_only
 
 SMALL_ROWS = 400
 _MILD_STRAIN = 1e5

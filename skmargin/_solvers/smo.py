@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from skmargin._jit import jit
 from skmargin._kernels.stored import add_rows, gather
 from skmargin._solvers.kkt import ROUNDING, extremes, list_contenders
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 _BARRED = 1e30  # added to a residual to keep its row out of a scan
 _LARGEST_COPY = 2048

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmargin._jit import jit
 from skmargin._solvers import kkt
 from skmargin._solvers.dual import Dual
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 
 class Solution(NamedTuple):

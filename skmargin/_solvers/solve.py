@@ -12,7 +12,7 @@ from skmargin._solvers.screen import screen
 from skmargin._solvers.solution import Solution, better, dual_solution
 from skmargin._solvers.takeover import Takeover, block_limit
 from skmargin._solvers.whole import solve_whole
-from skmargin._typing import Array
+from skmargin._utils.typing import Array
 
 _ALWAYS_POLISHED = 256  # undecided multipliers
 _POLISH_SHARE = 0.1  # of SMO's work, that a larger block may cost

@@ -12,7 +12,7 @@ from skmargin._solvers.low_rank import match_weights, pivoted_factor
 from skmargin._solvers.polish import polish
 from skmargin._solvers.smo import step_work
 from skmargin._solvers.solution import Solution, better, dual_solution, primal_solution
-from skmargin._typing import Array
+from skmargin._utils.typing import Array
 
 _HEALTHY_STEPS_PER_ROW = 8
 _QUICK_BLOCK = 1500

@@ -13,11 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, get_tags
 
-from skmargin._comparison.optimality import Blocks, objective_and_violation
-from skmargin._comparison.result import Measurements
-from skmargin._kernel_model import rows_for_callable
+from skmargin._inspection.optimality import Blocks, objective_and_violation
+from skmargin._inspection.result import Measurements
 from skmargin._kernels.called import take_rows
-from skmargin._typing import Array, Data
+from skmargin._svm.kernel_model import rows_for_callable
+from skmargin._utils.typing import Array, Data
 
 
 class Fold(NamedTuple):

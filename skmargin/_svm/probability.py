@@ -13,8 +13,8 @@ from sklearn.utils import check_random_state
 from skmargin._solvers.dual import Limits, Problem, screening_dtype
 from skmargin._solvers.family import solve_family
 from skmargin._solvers.solution import Solution
-from skmargin._typing import Array
-from skmargin._voting import class_pairs
+from skmargin._svm.voting import class_pairs
+from skmargin._utils.typing import Array
 
 FOLDS = 5
 _LEAST_SLOPE = 1e-3

@@ -13,9 +13,9 @@ from sklearn.utils.extmath import safe_sparse_dot
 from skmargin._kernels.called import take_rows
 from skmargin._kernels.gram import spans
 from skmargin._kernels.kernel import Kernel
-from skmargin._pairs import alpha_bounds
-from skmargin._typing import Array, Data
-from skmargin._validation import as_dense
+from skmargin._svm.pairs import alpha_bounds
+from skmargin._utils.typing import Array, Data
+from skmargin._utils.validation import as_dense
 
 Blocks: TypeAlias = Callable[[Array, Array], Any]
 

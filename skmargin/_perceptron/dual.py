@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from skmargin._jit import jit
 from skmargin._kernels.cache import with_cache
 from skmargin._kernels.gram import Gram, spans
-from skmargin._threads import Team
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array
 
 _BLOCK = 192
 _ROUNDING = 1e-13  # a score this small beside its terms counts as zero

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from skmargin._jit import jit
-from skmargin._typing import Array
+from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 UNSURE = -1
 

@@ -5,12 +5,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from skmargin._distinct import Distinct
 from skmargin._kernels.gram import Gram
 from skmargin._solvers.dual import Limits, Problem
 from skmargin._solvers.solve import NotSeparable
-from skmargin._typing import Array
-from skmargin._voting import class_pairs
+from skmargin._svm.voting import class_pairs
+from skmargin._utils.distinct import Distinct
+from skmargin._utils.typing import Array
 
 Result = TypeVar("Result")
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from skmargin._typing import Array, Data
+from skmargin._utils.typing import Array, Data
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

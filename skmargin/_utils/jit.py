@@ -13,7 +13,7 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from skmargin._typing import Array
+from skmargin._utils.typing import Array
 
 _DEFAULTS: dict[str, Any] = {
     "nogil": True,

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skmargin._jit import jit, read_only
-from skmargin._typing import Array, Data
+from skmargin._utils.jit import jit, read_only
+from skmargin._utils.typing import Array, Data
 
 _COMPARED_ENTRIES = 1 << 20
 

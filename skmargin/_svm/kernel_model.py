@@ -10,12 +10,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skmargin import _parameters as rules
 from skmargin._kernels.called import count_rows, take_rows
 from skmargin._kernels.expansion import Expansion
 from skmargin._kernels.kernel import NAMES, Kernel
-from skmargin._typing import Array, Data
-from skmargin._validation import (
+from skmargin._utils import parameters as rules
+from skmargin._utils.typing import Array, Data
+from skmargin._utils.validation import (
     check_features,
     check_labels,
     check_weights,

@@ -8,17 +8,17 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from skmargin._distinct import Distinct
 from skmargin._kernels.gram import Gram, spans
 from skmargin._kernels.shared import share_among_pairs
 from skmargin._kernels.vector import LinearGram
-from skmargin._pairs import Pair, map_pairs
-from skmargin._probability import FOLDS, pair_slope
 from skmargin._solvers.dual import Limits
 from skmargin._solvers.small import SMALL_ROWS, solve_small
 from skmargin._solvers.solution import Solution
 from skmargin._solvers.solve import solve
-from skmargin._typing import Array
+from skmargin._svm.pairs import Pair, map_pairs
+from skmargin._svm.probability import FOLDS, pair_slope
+from skmargin._utils.distinct import Distinct
+from skmargin._utils.typing import Array
 
 _SIDE_BY_SIDE = 24  # pairs; more would not stay in the cache
 

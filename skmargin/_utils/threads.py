@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 import joblib
 
-from skmargin._blas import limit_this_thread, serial_blas
+from skmargin._utils.blas import limit_this_thread, serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,0 +1,1 @@
+"""The parts of the comparison with scikit-learn, and of the plots."""

@@ -1,0 +1,1 @@
+"""Input checks, threads, compilation and other plumbing."""
