@@ -102,14 +102,3 @@ SHARED_SEARCHES = [
     ),
     *GRID_SEARCHES,
 ]
-
-PERCEPTRONS = [
-    Case("synthetic", lambda: synthetic(200_000, 100), {}, True),
-    Case("synthetic, narrow", lambda: synthetic(200_000, 20), {}),
-    Case("synthetic, 5 classes", lambda: synthetic(50_000, 50, classes=5), {}),
-    Case("fashion", lambda: plain("fashion", 15_000), {}),
-    Case("fashion, sparse", lambda: as_sparse(*plain("fashion", 8000)), {}),
-    Case("letter", lambda: plain("letter"), {}, True),
-    Case("shuttle", lambda: plain("shuttle"), {}),
-    Case("text", lambda: text(25_000), {}),
-]

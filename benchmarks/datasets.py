@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import subprocess
 import warnings
 from functools import cache
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 from sklearn import datasets
+from sklearn.feature_extraction import text as vectorizers
 
 CACHE = Path(os.environ.get("SKMARGIN_DATA", Path.home() / ".cache" / "skmargin"))
 
@@ -26,6 +28,8 @@ R_SETS = {
 SOURCES = {
     **{name: f"{r[3]}; Debian's r-cran-{r[0]}" for name, r in R_SETS.items()},
     "fashion": "Fashion-MNIST, Zalando Research; Debian's dataset-fashion-mnist",
+    "fortunes": "the BSD fortune files, begun by Ken Arnold and sorted into topics by "
+    "fortune-mod's maintainers; Debian's fortunes",
     "iris, cancer, digits": "bundled with scikit-learn",
     "synthetic, text": "generated, with fixed seeds",
 }
@@ -90,17 +94,52 @@ def synthetic(rows: int, features: int, flipped: float = 0.05, classes: int = 2)
     return (X - X.mean(axis=0)) / X.std(axis=0), y
 
 
-def text(rows: int, words: int = 100_000, length: int = 125):
+def text(rows: int, words: int = 100_000, length: int = 125, classes: int = 2):
     """Return unit-length TF-IDF rows of about 100 Zipf-distributed words."""
-    from sklearn.feature_extraction.text import TfidfTransformer
-
     rng = np.random.default_rng(0)
-    y = rng.integers(2, size=rows)
+    y = rng.integers(classes, size=rows)
     tokens = np.empty((rows, length), dtype=np.int32)
-    for label in (0, 1):
+    for label in range(classes):
         odds = rng.lognormal(sigma=0.25, size=words) / np.arange(3, words + 3)
         shape = (np.count_nonzero(y == label), length)
         tokens[y == label] = rng.choice(words, shape, p=odds / odds.sum())
     where = (np.arange(rows, dtype=np.int32).repeat(length), tokens.ravel())
     counts = sparse.csr_matrix((np.ones(tokens.size), where), shape=(rows, words))
-    return TfidfTransformer().fit_transform(counts).sorted_indices(), y
+    return vectorizers.TfidfTransformer().fit_transform(counts).sorted_indices(), y
+
+
+def fortunes(
+    topics: int = 20,
+    per_topic: int | None = None,
+    ngrams: int = 1,
+    hashed: int | None = None,
+):
+    """Return real text: short quotations as shuffled TF-IDF rows, and their topics.
+
+    It takes the largest of the 40 topics, and at most `per_topic` quotations of each.
+    Terms have up to `ngrams` words, and are hashed into `hashed` columns if given.
+    """
+    rng = np.random.default_rng(0)
+    groups = [rng.permutation(group)[:per_topic] for group in _quotations()[:topics]]
+    y = np.arange(topics).repeat([len(group) for group in groups])
+    counter = vectorizers.CountVectorizer()
+    if hashed:
+        counter = vectorizers.HashingVectorizer(
+            n_features=hashed, alternate_sign=False, norm=None
+        )
+    counter.set_params(ngram_range=(1, ngrams))
+    counts = counter.fit_transform(np.concatenate(groups))
+    order = rng.permutation(len(y))
+    X = vectorizers.TfidfTransformer().fit_transform(counts[order])
+    return X.sorted_indices(), y[order]
+
+
+@cache
+def _quotations() -> list[np.ndarray]:
+    """Return each topic's quotations, the largest topic first."""
+    groups = []
+    for index in sorted(unpacked("fortunes").rglob("*.dat")):
+        whole = index.with_suffix("").read_text(encoding="utf-8")
+        parts = re.split(r"^%\n", whole, flags=re.MULTILINE)
+        groups.append(np.array([part for part in parts if part.strip()], dtype=object))
+    return sorted(groups, key=len, reverse=True)

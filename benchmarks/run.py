@@ -4,13 +4,14 @@ import argparse
 import warnings
 
 import cases
+import perceptrons
 import scale
 import speed
 from datasets import SOURCES
 from measure import describe_machine
 from sklearn.exceptions import ConvergenceWarning
 
-from skmargin import GridEdgeWarning, KernelSVCCV, PerceptronClassifier
+from skmargin import GridEdgeWarning, KernelSVCCV
 
 SPEED = [
     speed.fit,
@@ -19,7 +20,7 @@ SPEED = [
     speed.grid,
     speed.search,
     speed.whole,
-    speed.perceptron,
+    perceptrons.perceptron,
     speed.interfaces,
     speed.warm,
     speed.first,
@@ -31,7 +32,6 @@ def warm_up():
     """Compile and load everything, so that none of it is on a clock."""
     X, y = cases.plain("dna", 2000)
     for rows in (X, *cases.as_sparse(X, y)[:1], cases.text(2000)[0]):
-        PerceptronClassifier().fit(rows, y)
         for kind in speed.CONTENDERS.values():
             for options in ({}, cases.POLY, cases.POLY | {"C": 1e6}):
                 kind(**options).fit(rows[:1500:3], y[:1500:3]).predict(rows)

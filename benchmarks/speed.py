@@ -12,17 +12,11 @@ import cvxopt
 import numpy as np
 from measure import PEERS, Table, checked_agreement, checked_violation, race, shape
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.linear_model import Perceptron
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
-from skmargin import (
-    KernelPerceptronClassifier,
-    KernelSVC,
-    KernelSVCCV,
-    PerceptronClassifier,
-)
+from skmargin import KernelPerceptronClassifier, KernelSVC, KernelSVCCV
 
 CONTENDERS = {"skmargin": KernelSVC} | PEERS
 
@@ -165,30 +159,6 @@ def whole(quick):
     table.conclude(10, 5)
 
 
-def perceptron(quick):
-    table = Table("Ten perceptron epochs")
-    kinds = {
-        "skmargin": PerceptronClassifier,
-        "Perceptron": Perceptron,
-        "n_jobs=2": partial(Perceptron, n_jobs=2),
-    }
-    for case in chosen(cases.PERCEPTRONS, quick):
-        X, X_test, y, y_test = train_test_split(
-            *case.data(), test_size=0.2, random_state=0
-        )
-        times, models = race(fits(kinds, X, y, {"max_iter": 10, "tol": None}), 0.7)
-        scores = (
-            kind().fit(X, y).score(X_test, y_test)
-            for kind in (PerceptronClassifier, Perceptron)
-        )
-        after = {
-            "Epochs": models["skmargin"].n_iter_,
-            "Default accuracy": " / ".join(f"{score:.3f}" for score in scores),
-        }
-        table.timed({"Data": case.name, "Shape, classes": shape(X, y)}, times, after)
-    table.conclude(3, 1.5)
-
-
 def interfaces(quick):
     table = Table("Other interfaces", counted_from=0)
 
@@ -234,24 +204,6 @@ def interfaces(quick):
         X,
         y,
     )
-    add_fit(
-        "perceptron fit, iris",
-        PerceptronClassifier(),
-        Perceptron(),
-        *cases.plain("iris"),
-    )
-    for label, (rows, labels) in [
-        ("spam", (X[::150], y[::150])),
-        ("text", cases.text(32)),
-    ]:
-        streams = (
-            kind().partial_fit(rows, labels, classes=[0, 1])
-            for kind in (PerceptronClassifier, Perceptron)
-        )
-        add(
-            f"partial_fit, {len(labels)} rows of {label}",
-            *(partial(m.partial_fit, rows, labels) for m in streams),
-        )
 
 
 def warm(quick):
