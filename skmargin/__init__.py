@@ -1,16 +1,20 @@
 """Fast, exact support vector and perceptron classifiers for scikit-learn."""
 
 from skmargin.comparison import SVCComparison, compare_with_svc
+from skmargin.grid_search import KernelGridSearchCV
 from skmargin.kernel_perceptron import KernelPerceptronClassifier
 from skmargin.margin_display import MarginDisplay
 from skmargin.perceptron import PerceptronClassifier
+from skmargin.randomized_search import KernelRandomizedSearchCV
 from skmargin.search_display import SearchDisplay
 from skmargin.svc import KernelSVC
 from skmargin.svc_cv import GridEdgeWarning, KernelSVCCV
 
 __all__ = [
     "GridEdgeWarning",
+    "KernelGridSearchCV",
     "KernelPerceptronClassifier",
+    "KernelRandomizedSearchCV",
     "KernelSVC",
     "KernelSVCCV",
     "MarginDisplay",

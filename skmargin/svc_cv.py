@@ -3,32 +3,37 @@
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.model_selection import ParameterGrid, check_cv
-from sklearn.utils import indexable
+from sklearn import get_config
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.model_selection import ParameterGrid
+from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skmargin._kernels.kernel import merge_equal_rows
+from skmargin._search.base import make_splits
 from skmargin._search.dispatch import run_study
+from skmargin._search.evaluation import TEST, Study
 from skmargin._search.grid import make_grid, parameters_on_edge
-from skmargin._search.results import by_grid_point, cv_results
-from skmargin._search.scoring import make_scorer
-from skmargin._search.study import Fold, Study
-from skmargin._svm.kernel_model import KernelClassifier
-from skmargin._svm.training import warn_if_unconverged
+from skmargin._search.pipelines import Arguments
+from skmargin._search.results import cv_results, report_failures
+from skmargin._search.rows import length
+from skmargin._search.scoring import Scoring
 from skmargin._utils import parameters as rules
-from skmargin._utils.distinct import Distinct
-from skmargin._utils.progress import progress
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import (
     all_or_nothing,
-    class_multipliers,
+    check_features,
+    check_labels,
+    check_weights,
+    encode_labels,
+    forget_fit,
     require_two_classes,
 )
-from skmargin.svc import RULES, KernelSVC, wants_probabilities
+from skmargin.svc import RULES, KernelSVC
 
 _SVC_RULES = {
     name: rule
@@ -47,12 +52,16 @@ class GridEdgeWarning(UserWarning):
     """The best point of a search lies on the edge of its grid."""
 
 
-class KernelSVCCV(KernelClassifier):
+def _has_probabilities(search: "KernelSVCCV") -> bool:
+    return bool(search._model().predict_proba)
+
+
+class KernelSVCCV(ClassifierMixin, BaseEstimator):
     """:class:`KernelSVC` with C, gamma and degree chosen by cross-validation.
 
-    It gives the scores and the choice of ``GridSearchCV(KernelSVC())``, but computes
-    the dot products once, and each kernel once for all folds and values of C.
-    Parameters that the kernel ignores are not searched.
+    It is ``KernelGridSearchCV(KernelSVC())`` with a default grid scaled to the data.
+    Parameters that the kernel ignores are not searched. To scale the rows inside each
+    fold, give a pipeline to :class:`KernelGridSearchCV` instead.
 
     Parameters
     ----------
@@ -97,8 +106,7 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
         Parameters whose best value is at an end of the grid. If that point also beats
         every inner one, :meth:`fit` raises a :class:`GridEdgeWarning`.
     n_iter_ : ndarray of shape (n_points, n_splits)
-        The most steps that a pair took for each fit, those from its warm start on, and
-        at least 1.
+        The most steps that a pair took for each fit, and at least 1.
     kkt_violation_ : ndarray of shape (n_points, n_splits)
         Each fit's largest float64 KKT violation.
     n_splits_ : int
@@ -118,6 +126,9 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
     >>> round(search.best_score_, 2)
     0.97
     """
+
+    # With metadata routing, groups are asked for by default, as GroupKFold does.
+    __metadata_request__fit: ClassVar = {"groups": True}
 
     def __init__(
         self,
@@ -189,83 +200,64 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
             The fitted search.
         """
         rules.check_parameters(self, _RULES)
-        rows, labels, weights = self._check_training_set(X, y, sample_weight)
+        forget_fit(self)
+        rows = self._check_rows(X)
+        n_rows = length(rows) or 0
+        flat_y = check_labels(self, y, n_rows)
+        self.classes_, labels = encode_labels(flat_y)
+        weights = check_weights(sample_weight, n_rows)
         require_two_classes(labels, weights)
-        distinct = merge_equal_rows(self.kernel, rows, labels, weights)
-        grid = make_grid(self, RULES, rows, distinct)
-        settings = list(ParameterGrid({k: v for k, v in grid.items() if k != "C"}))
-        Cs = sorted(set(grid["C"]))
-        folds = self._folds(rows, labels, weights, groups, distinct)
+        grid = make_grid(self, RULES, rows, weights)
+        points = list(ParameterGrid(grid))
+        # Splitters and scorers get the caller's own objects.
+        given = rows if self.kernel == "precomputed" or callable(self.kernel) else X
+        given, given_y = indexable(given, y if np.asarray(y).ndim == 1 else flat_y)
         model = self._model(verbose=False)
-        scorer, weighs_scores = make_scorer(
-            model, self.scoring, sample_weight is not None
-        )
-        given = tuple(indexable(X, y)) if scorer else None
-        study = Study(
-            model,
-            rows,
-            labels,
-            self.classes_,
-            weights,
-            distinct,
-            folds,
-            Cs,
-            scorer,
-            weighs_scores,
-            given,
-        )
-        with progress(self.verbose, type(self).__name__, len(settings)) as advance:
-            trials = run_study(study, settings, self.n_jobs, advance)
+        splits = make_splits(self.cv, model, given, given_y, {"groups": groups})
+        _check_splits(splits, labels, weights)
+        params = {} if sample_weight is None else {"sample_weight": weights}
+        scoring = self._scoring(params.get("sample_weight"))
+        study = Study(given, given_y, splits, params, scoring, (TEST,), get_config())
 
-        outcome = by_grid_point(trials, [Cs.index(C) for C in grid["C"]])
-        self.cv_results_ = cv_results(list(ParameterGrid(grid)), outcome)
-        self.n_splits_ = len(folds)
-        self.n_iter_ = np.maximum(outcome.steps, 1).astype(np.int32)
-        self.kkt_violation_ = outcome.violations
-        warn_if_unconverged(
-            outcome.violations, outcome.steps, self.tol, self.max_iter, self.solver
-        )
+        outcomes = run_study(self, study, model, points)
+        report_failures(outcomes, "raise")
+        self.cv_results_ = cv_results(points, outcomes, "raise")
+        self.n_splits_ = len(splits)
+        shape = len(points), len(splits)
+        steps = [max(one.steps, 1) for one in outcomes]
+        self.n_iter_ = np.array(steps, np.int32).reshape(shape)
+        self.kkt_violation_ = np.reshape([one.violation for one in outcomes], shape)
         self._choose(grid)
         if self.refit:
             started = time.perf_counter()
-            self.best_estimator_ = self._model(**self.best_params_).fit(
-                X, y, sample_weight
-            )
+            best = self._model(**self.best_params_)
+            self.best_estimator_ = best.fit(given, flat_y, sample_weight)
             self.refit_time_ = time.perf_counter() - started
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self._model())
 
     def _model(self, **changes: Any) -> KernelSVC:
         return KernelSVC(**{name: getattr(self, name) for name in _SVC_RULES} | changes)
 
-    def _folds(
-        self, X: Data, labels: Array, weights: Array, groups: Any, distinct: Distinct
-    ) -> list[Fold]:
-        y, everything = self.classes_[labels], np.arange(len(labels))
-        folds = []
-        for number, split in enumerate(
-            check_cv(self.cv, y, classifier=True).split(X, y, groups)
-        ):
-            train, test = (everything[np.asarray(rows)] for rows in split)
-            in_fold = np.bincount(
-                distinct.group[train] + 1, weights[train], len(distinct.rows) + 1
-            )[1:]
-            factors = class_multipliers(
-                self.class_weight, self.classes_, distinct.labels, in_fold
-            )
-            fold = Fold(train, test, in_fold, in_fold * factors[distinct.labels])
-            if np.count_nonzero(np.bincount(distinct.labels, fold.row_weights)) < 2:
-                raise ValueError(
-                    f"The training rows of fold {number} hold only one class with "
-                    "weight. Use stratified folds, or fewer of them."
-                )
-            if not weights[test].any():
-                raise ValueError(
-                    f"The test rows of fold {number} have no weight to score."
-                )
-            folds.append(fold)
-        if not folds:
-            raise ValueError(f"cv={self.cv!r} gave no folds. Is it a spent generator?")
-        return folds
+    def _check_rows(self, X: Data) -> Data:
+        if not callable(self.kernel):
+            return check_features(self, X, reset=True)
+        if len(getattr(X, "shape", ())) == 2:
+            validate_data(self, X, skip_check_array=True)
+        return X if hasattr(X, "shape") else list(X)
+
+    def _scoring(self, sample_weight: Any) -> Scoring:
+        """Return the scorer, with the weights unless it has declined them."""
+        scoring = Scoring(self._model(), self.scoring, "raise")
+        wanted = sample_weight is not None
+        if wanted and get_config()["enable_metadata_routing"]:
+            requests = get_routing_for_object(scoring.scorers["score"]).score.requests
+            wanted = requests.get("sample_weight") in (None, True)
+        for message in scoring.offer_weights(sample_weight) if wanted else ():
+            warnings.warn(message, stacklevel=4)
+        return scoring
 
     def _choose(self, grid: dict[str, list[Any]]) -> None:
         results = self.cv_results_
@@ -277,7 +269,9 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
             results["params"][at]
             for at in np.flatnonzero(results["rank_test_score"] == 1)
         ]
-        if all(parameters_on_edge(grid, point) for point in tied):
+        if not np.isnan(self.best_score_) and all(
+            parameters_on_edge(grid, point) for point in tied
+        ):
             where = " and ".join(
                 f"{name}={self.best_params_[name]:g}" for name in self.on_edge_
             )
@@ -296,6 +290,40 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
         )
         return self.best_estimator_
 
+    @property
+    def coef_(self) -> Data:
+        """The best estimator's weights, for the linear kernel."""
+        return self._best().coef_
+
+    @property
+    def support_(self) -> Array:
+        """Row numbers of the best estimator's support vectors."""
+        return self._best().support_
+
+    def score(self, X: Data, y: Any, sample_weight: Any = None) -> float:
+        """Score the best estimator by `scoring`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Rows to classify.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights for the scorer.
+
+        Returns
+        -------
+        score : float
+            The scorer's value, which is accuracy by default.
+        """
+        best, scoring, notes = self._best(), self._scoring(sample_weight), list[str]()
+        rows = Arguments(X, y, scoring.params["score"])
+        score: Any = scoring.apply("score", lambda: (best, rows), notes)
+        for message in notes:
+            warnings.warn(message, stacklevel=2)
+        return score
+
     def predict(self, X: Data) -> Array:
         """Call :meth:`KernelSVC.predict` on the best estimator."""
         return self._best().predict(X)
@@ -304,12 +332,25 @@ decision_function_shape, break_ties, random_state, solver, kernel_params
         """Call :meth:`KernelSVC.decision_function` on the best estimator."""
         return self._best().decision_function(X)
 
-    @available_if(wants_probabilities)
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Data) -> Array:
         """Call :meth:`KernelSVC.predict_proba` on the best estimator."""
         return self._best().predict_proba(X)
 
-    @available_if(wants_probabilities)
+    @available_if(_has_probabilities)
     def predict_log_proba(self, X: Data) -> Array:
         """Call :meth:`KernelSVC.predict_log_proba` on the best estimator."""
         return self._best().predict_log_proba(X)
+
+
+def _check_splits(
+    splits: list[tuple[Array, Array]], labels: Array, weights: Array
+) -> None:
+    for number, (train, test) in enumerate(splits):
+        if np.count_nonzero(np.bincount(labels[train], weights[train])) < 2:
+            raise ValueError(
+                f"The training rows of fold {number} hold only one class with "
+                "weight. Use stratified folds, or fewer of them."
+            )
+        if not weights[test].any():
+            raise ValueError(f"The test rows of fold {number} have no weight to score.")

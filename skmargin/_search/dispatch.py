@@ -1,53 +1,92 @@
-"""Hand a study's kernel settings out through joblib."""
+"""Run a search's tasks on this process's threads, or on joblib's workers."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import replace
 from typing import Any
 
+from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
-from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from skmargin._search.study import Study, Trial
+from skmargin._search.evaluation import Study, evaluate, evaluate_ordinary
+from skmargin._search.plan import OrdinaryTask, Task, plan, split_by_kernel
+from skmargin._search.results import Outcome, Outcomes
+from skmargin._utils.progress import progress
+from skmargin._utils.threads import Team, thread_count
 
 _RESENDS = 3
 
 
 def run_study(
+    search: Any,
     study: Study,
-    settings: list[dict[str, Any]],
+    estimator: Any,
+    points: list[dict[str, Any]],
+    pre_dispatch: int | str = "2*n_jobs",
+) -> list[Outcome]:
+    """Return the outcome of each point on each fold, with the folds varying fastest.
+
+    `search` gives `n_jobs`, `verbose` and the title of the progress bar.
+    """
+    n_folds = len(study.splits)
+    tasks, ordinary = plan(estimator, points, n_folds)
+    n_jobs = get_active_backend()[1] if search.n_jobs is None else search.n_jobs
+    on_threads = getattr(get_active_backend(prefer="threads")[0], "uses_threads", False)
+    outcomes: Outcomes = {}
+    title, total = type(search).__name__, len(points) * n_folds
+    with progress(search.verbose, title, total) as advance:
+        # Other estimators may not be safe on threads, so joblib's default runs them.
+        remote: list[Task | OrdinaryTask] = list(ordinary)
+        if not on_threads and effective_n_jobs(n_jobs) > 1:
+            remote += [part for task in tasks for part in split_by_kernel(task)]
+        elif tasks:
+            # Unlike joblib's threads, a team lends idle ones to the running tasks.
+            with Team(min(thread_count(n_jobs), thread_count(-1))) as team:
+                for part in team.map(
+                    lambda t: evaluate(study, t, team, advance), tasks
+                ):
+                    outcomes |= part
+        if remote:
+            outcomes |= _run_on_workers(study, remote, n_jobs, pre_dispatch, advance)
+    return [outcomes[point, k] for point in range(len(points)) for k in range(n_folds)]
+
+
+def _run_on_workers(
+    study: Study,
+    tasks: Sequence[Task | OrdinaryTask],
     n_jobs: int | None,
+    pre_dispatch: int | str,
     advance: Callable[[float], None],
-) -> list[Trial]:
-    """Return a trial for each setting, from this process's threads or from workers."""
-    if getattr(get_active_backend(prefer="threads")[0], "uses_threads", False):
-        # Threads inside one run can share its matrices, which separate tasks cannot.
-        return study.run(settings, advance)
-    # Out there n_jobs counts workers, and each takes its own share of the cores.
-    study = replace(study, model=clone(study.model).set_params(n_jobs=None))
-    trials: dict[int, Trial] = {}
+) -> Outcomes:
+    streams = get_active_backend()[0].supports_return_generator
+    pending = dict(enumerate(tasks))
+    outcomes: Outcomes = {}
     for resends in range(_RESENDS + 1):
-        tasks = [
-            delayed(try_setting)(study, number, setting)
-            for number, setting in enumerate(settings)
-            if number not in trials
-        ]
+        parallel = Parallel(
+            n_jobs,
+            pre_dispatch=pre_dispatch,
+            return_as="generator_unordered" if streams else "list",
+        )
         try:
-            for number, trial in Parallel(
-                n_jobs, batch_size=1, return_as="generator_unordered"
-            )(tasks):
-                trials[number] = trial
-                advance(1)
+            calls = [delayed(_run_task)(study, *item) for item in pending.items()]
+            for number, part in parallel(calls):
+                del pending[number]
+                outcomes |= part
+                advance(len(part))
             break
         except CancelledError:  # Dask lost the only worker that held the data
             if resends == _RESENDS:
                 raise
-    return [trials[number] for number in range(len(settings))]
+    return outcomes
 
 
-def try_setting(
-    study: Study, number: int, setting: dict[str, Any]
-) -> tuple[int, Trial]:
-    """Run one task on a worker."""
-    return number, study.run([setting])[0]
+def _run_task(
+    study: Study, number: int, task: Task | OrdinaryTask
+) -> tuple[int, Outcomes]:
+    if isinstance(task, OrdinaryTask):
+        return number, evaluate_ordinary(study, task)
+    # A worker that runs its tasks on threads, as Dask's do, has one for each core.
+    alone = threading.current_thread() is threading.main_thread()
+    with Team(None if alone else 1) as team:
+        return number, evaluate(study, task, team, lambda amount: None)

@@ -1,4 +1,4 @@
-"""The grid of a search: the user's values, or defaults scaled to the data."""
+"""The grid of KernelSVCCV: the user's values, or defaults scaled to the data."""
 
 import math
 from collections.abc import Iterable
@@ -6,12 +6,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from skmargin._kernels.kernel import WITH_DEGREE, WITH_GAMMA
-from skmargin._kernels.points import Layout, Points
-from skmargin._utils.distinct import Distinct
 from skmargin._utils.parameters import Rule, check_value
-from skmargin._utils.typing import Data
+from skmargin._utils.typing import Array, Data
 
 _DEFAULT_COUNT = 5
 _DEFAULT_DEGREES = (2, 3, 4)
@@ -19,7 +18,7 @@ _BY_DOT_PRODUCT = (*WITH_DEGREE, "sigmoid")
 
 
 def make_grid(
-    search: Any, rules: dict[str, Rule], X: Data, distinct: Distinct
+    search: Any, rules: dict[str, Rule], X: Data, weights: Array
 ) -> dict[str, list[Any]]:
     """Return the values of each parameter that the kernel uses."""
     kind = search.kernel
@@ -43,13 +42,13 @@ def make_grid(
 
     def default_Cs(count: int) -> Iterable[float]:
         # The linear kernel has no gamma to take up the scale of the data.
-        scale = 1 / _mean_square(X, distinct, True) if kind == "linear" else 1
+        scale = 1 / _mean_square(X, weights, True) if kind == "linear" else 1
         return _spaced(0.1, 1000, count) * scale
 
     def default_gammas(count: int) -> Iterable[float]:
         if kind in _BY_DOT_PRODUCT:
-            return _spaced(1 / 8, 2, count) / _mean_square(X, distinct, False)
-        size = _mean_square(X, distinct, True)
+            return _spaced(1 / 8, 2, count) / _mean_square(X, weights, False)
+        size = _mean_square(X, weights, True)
         if kind != "rbf":  # laplacian and chi2 distances grow like the features
             size = math.sqrt(size * X.shape[1])
         return _spaced(1 / 16, 16, count) / size
@@ -83,12 +82,22 @@ def _spaced(low: float, high: float, count: int) -> Any:
     return np.geomspace(low, high, count)
 
 
-def _mean_square(X: Data, distinct: Distinct, centred: bool) -> float:
+def _mean_square(X: Data, weights: Array, centred: bool) -> float:
     """Return the rows' weighted mean squared distance from their mean, or from 0."""
-    points = Points(X, Layout.choose(X, distinct.rows, centred))
-    shares = distinct.weights / distinct.weights.sum()
-    size = shares @ points.norms[distinct.rows]
-    if centred:
-        mean = points.combine(distinct.rows, shares, np.float64)
-        size -= mean @ mean
+    used = np.flatnonzero(weights)
+    shares = weights[used] / weights.sum()
+    if sparse.issparse(X):
+        rows = X[used].tocoo()
+        columns = np.unique(rows.col, return_inverse=True)[1]
+        values, entry_shares = rows.data.astype(np.float64), shares[rows.row]
+        means = np.bincount(columns, entry_shares * values) * centred
+        zero_shares = np.maximum(1 - np.bincount(columns, entry_shares), 0)
+        zero_shares[np.bincount(columns) == len(used)] = 0
+        size = entry_shares @ (values - means[columns]) ** 2 + zero_shares @ means**2
+    else:
+        rows = X[used].astype(np.float64, copy=False)
+        if centred:
+            rows -= rows[0].copy()  # so that a constant column is exactly 0
+            rows -= shares @ rows
+        size = shares @ np.einsum("ij,ij->i", rows, rows)
     return float(size) if size > 0 else 1.0
