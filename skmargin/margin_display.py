@@ -1,10 +1,11 @@
-"""Draw a classifier's boundary, margins and support vectors in the plane."""
+"""Draw a model's boundary, margins and support vectors in the plane."""
 
 import copy
 from itertools import combinations, cycle
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +17,8 @@ from skmargin._utils.validation import as_dense, check_labels
 _MARKERS = "os^vPX"  # one fewer than the colours, so that 42 classes look different
 _BOUNDARY = {"color": INK, "linewidth": 1.5, "linestyle": "solid"}
 _MARGIN = {"color": INK, "linewidth": 0.8, "linestyle": "dashed"}
+_EDGE = 0.9
+_ROOMY = 200  # markers that fit at full size
 
 
 class MarginDisplay:
@@ -23,7 +26,8 @@ class MarginDisplay:
 
     Make one with :meth:`from_estimator`. Everything is drawn from each class's *lead*:
     its least decision value against any other class. The boundary is where a lead is
-    0, and an SVM's margin is where it is 1.
+    0, and an SVM's margin is where it is 1. A one-class SVM's classes are its outliers
+    and its inliers.
 
     Parameters
     ----------
@@ -40,10 +44,12 @@ class MarginDisplay:
     support : ndarray of shape (n_samples,)
         Whether each row is a support vector, or is kept by a kernel perceptron.
     inside : ndarray of shape (n_samples,) or None
-        Whether each row is inside its margin or beyond the boundary. None for a model
-        without a margin.
+        Whether each row is inside its margin or beyond the boundary. None for a
+        perceptron.
     feature_names : sequence of two str
         Names for the axes.
+    one_class : bool, default=False
+        Whether the model is a one-class SVM, which has a boundary but no margin.
 
     Attributes
     ----------
@@ -75,6 +81,7 @@ class MarginDisplay:
         support: Array,
         inside: Array | None,
         feature_names: Any,
+        one_class: bool = False,
     ) -> None:
         self.xx0 = xx0
         self.xx1 = xx1
@@ -85,13 +92,14 @@ class MarginDisplay:
         self.support = support
         self.inside = inside
         self.feature_names = feature_names
+        self.one_class = one_class
 
     @classmethod
     def from_estimator(
         cls,
         estimator: Any,
         X: Data,
-        y: Any,
+        y: Any = None,
         *,
         grid_resolution: int = 300,
         ax: Any = None,
@@ -102,12 +110,14 @@ class MarginDisplay:
         Parameters
         ----------
         estimator : fitted estimator
-            One of this package's classifiers, or a pipeline or search that ends in one.
+            One of this package's classifiers or its one-class SVM, or a pipeline or
+            search that ends in one.
         X : array-like or sparse matrix of shape (n_samples, 2)
             The rows to draw. Support vectors are marked only if these are the training
             rows, in their order. A data frame's columns name the axes.
-        y : array-like of shape (n_samples,)
-            Their labels.
+        y : array-like of shape (n_samples,), default=None
+            Their labels. For a one-class SVM they are 1 for an inlier and -1 for an
+            outlier, and None takes the model's predictions.
         grid_resolution : int, default=300
             Points along each side of the grid on which the model is evaluated.
         ax : matplotlib Axes, default=None
@@ -129,9 +139,18 @@ class MarginDisplay:
             )
         if grid_resolution < 2:
             raise ValueError(f"grid_resolution must be >= 2; got {grid_resolution}.")
-        y = check_labels(estimator, y, len(points))
         model, rows = _through_steps(estimator, X)
-        if unknown := set(y.tolist()) - set(model.classes_.tolist()):
+        one_class = is_outlier_detector(model)
+        if not (one_class or is_classifier(model)):
+            raise TypeError(
+                "MarginDisplay draws a classifier or a one-class SVM; got "
+                f"{type(model).__name__}."
+            )
+        classes = np.array([-1, 1]) if one_class else model.classes_
+        if one_class and y is None:
+            y = model.predict(rows)
+        y = check_labels(estimator, y, len(points))
+        if unknown := set(y.tolist()) - set(classes.tolist()):
             raise ValueError(f"y has labels that the model does not know: {unknown}.")
 
         xx0, xx1 = np.meshgrid(*(_axis(values, grid_resolution) for values in points.T))
@@ -140,8 +159,10 @@ class MarginDisplay:
         if columns is not None:  # a frame like the caller's, as steps may go by name
             grid = type(X)(dict(zip(columns, grid.T, strict=True)))
         inside = None
-        if _has_margin(model):
-            own = np.searchsorted(model.classes_, y), np.arange(len(y))
+        if one_class:
+            inside = model.predict(rows) == -1
+        elif _has_margin(model):
+            own = np.searchsorted(classes, y), np.arange(len(y))
             inside = _leads(model, rows)[own] < 1 - model.tol
         return cls(
             xx0=xx0,
@@ -149,10 +170,11 @@ class MarginDisplay:
             leads=_leads(*_through_steps(estimator, grid)).reshape(-1, *xx0.shape),
             points=points,
             y=y,
-            classes=model.classes_,
+            classes=classes,
             support=_support_among(model, rows, len(y)),
             inside=inside,
             feature_names=("Feature 0", "Feature 1") if columns is None else columns,
+            one_class=one_class,
         ).plot(ax, legend=legend)
 
     def plot(self, ax: Any = None, *, legend: bool = True) -> Self:
@@ -172,59 +194,95 @@ class MarginDisplay:
         """
         self.ax_ = ax = axes_or_new(ax)
         self.figure_ = ax.figure
-        for label, lead, colour, marker in zip(
-            self.classes, self.leads, cycle(COLOURS), cycle(_MARKERS)
+        has_margin = self.inside is not None and not self.one_class
+        names = [f"Class {label}" for label in self.classes]
+        if self.one_class:
+            names = ["Outlier" if label == -1 else "Inlier" for label in self.classes]
+        for label, name, lead, colour, marker in zip(
+            self.classes, names, self.leads, cycle(COLOURS), cycle(_MARKERS)
         ):
-            for level in (0,) if self.inside is None else (0, 1):
+            for level in (0, 1) if has_margin else (0,):
                 if lead.max() > level:
                     levels = [level, lead.max()]
                     ax.contourf(
                         self.xx0, self.xx1, lead, levels, colors=colour, alpha=0.11
                     )
-            self._scatter(
-                self.y == label, f"Class {label}", colour, "white", 30, marker
-            )
+            self._scatter(self.y == label, name, colour, "white", 30, marker)
         # Two classes share their one boundary.
         distinct = self.leads[:1] if len(self.classes) == 2 else self.leads
         self.boundaries_ = self._trace(distinct, 0, "Boundary", _BOUNDARY)
+        self.margins_ = (
+            self._trace(self.leads, 1, "Margin", _MARGIN) if has_margin else []
+        )
         if self.inside is None:
-            self.margins_ = []
-            self._scatter(self.support, "Kept row", "none", INK, 110, "o")
+            self._outline(self.support, "Kept row", 110, "o")
         else:
-            self.margins_ = self._trace(self.leads, 1, "Margin", _MARGIN)
-            on, inside = self.support & ~self.inside, self.support & self.inside
-            self._scatter(on, "Support vector\non the margin", "none", INK, 110, "o")
-            self._scatter(
-                inside, "Support vector\ninside the margin", "none", INK, 70, "D"
+            on, past = "on the margin", "inside the margin"
+            if self.one_class:
+                on, past = "on the boundary", "outside it"
+            self._outline(
+                self.support & ~self.inside, f"Support vector\n{on}", 110, "o"
+            )
+            self._outline(
+                self.support & self.inside, f"Support vector\n{past}", 70, "D"
             )
         ax.set(xlabel=self.feature_names[0], ylabel=self.feature_names[1])
         if legend:
-            ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+            key = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+            for handle in key.legend_handles:
+                if hasattr(handle, "set_sizes"):  # full size, however crowded the plot
+                    handle.set(sizes=handle.get_sizes() / self._shrink, alpha=1)
+                    handle.set_linewidth(_EDGE)
         return self
 
+    @property
+    def _shrink(self) -> float:
+        """The factor on every marker's area, which falls as the plot fills."""
+        return min(1.0, _ROOMY / len(self.points)) ** 0.6
+
+    def _outline(self, chosen: Array, label: str, size: int, marker: str) -> None:
+        """Outline these rows, the fainter the more there are."""
+        alpha = min(1.0, _ROOMY / max(chosen.sum(), 1)) ** 0.6
+        self._scatter(chosen, label, "none", INK, size, marker, alpha)
+
     def _scatter(
-        self, chosen: Array, label: str, face: str, edge: str, size: int, marker: str
+        self,
+        chosen: Array,
+        label: str,
+        face: str,
+        edge: str,
+        size: int,
+        marker: str,
+        alpha: float = 1.0,
     ) -> None:
         if chosen.any():
-            style = {"facecolors": face, "edgecolors": edge, "linewidths": 0.9}
             self.ax_.scatter(
                 *self.points[chosen].T,
-                size,
+                size * self._shrink,
                 marker=marker,
                 label=label,
-                zorder=3,
-                **style,
+                facecolors=face,
+                edgecolors=edge,
+                linewidths=_EDGE * self._shrink**0.5,
+                alpha=alpha,
+                zorder=2,
             )
 
     def _trace(
         self, leads: Array, level: float, label: str, style: dict[str, Any]
     ) -> list[Any]:
+        from matplotlib.patheffects import withStroke
+
         plural = {name + "s": value for name, value in style.items()}
         contours = [
-            self.ax_.contour(self.xx0, self.xx1, lead, [level], **plural)
+            self.ax_.contour(self.xx0, self.xx1, lead, [level], zorder=2.4, **plural)
             for lead in leads
             if lead.min() < level < lead.max()
         ]
+        if self._shrink < 1:  # a white edge sets a line off from a crowd of markers
+            edge = withStroke(linewidth=style["linewidth"] + 2, foreground="white")
+            for contour in contours:
+                contour.set_path_effects([edge])
         if contours:  # a legend cannot show a contour, so an empty line stands in
             self.ax_.plot([], [], label=label, **style)
         return contours
@@ -236,7 +294,7 @@ def _axis(values: Array, count: int) -> Array:
 
 
 def _through_steps(estimator: Any, X: Data) -> tuple[Any, Data]:
-    """Return the classifier inside any pipelines and searches, and X as it sees it."""
+    """Return the model inside any pipelines and searches, and X as it sees it."""
     check_is_fitted(estimator)
     if hasattr(estimator, "cv_results_"):
         check_is_fitted(
@@ -246,7 +304,7 @@ def _through_steps(estimator: Any, X: Data) -> tuple[Any, Data]:
     if not isinstance(estimator, Pipeline):
         return estimator, X
     for _, step in estimator.steps[:-1]:
-        if step not in (None, "passthrough"):
+        if step not in (None, "passthrough") and not hasattr(step, "fit_resample"):
             X = step.transform(X)
     return _through_steps(estimator[-1], X)
 

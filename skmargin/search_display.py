@@ -1,33 +1,35 @@
-"""Draw a search's scores as a heat map."""
+"""Draw a search's scores over two of its parameters."""
 
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from skmargin._inspection.axes import MOST_LABELS, as_text, label_ranks, place, ranked
 from skmargin._inspection.plotting import INK, axes_or_new
+from skmargin._inspection.search_results import UNSET, read_results
 from skmargin._utils.typing import Array
 
-_MOST_NUMBERED = 10  # cells along a side; beyond this the numbers would overlap
+_SPARSEST_GRID = 4  # cells for each candidate
 
 
 class SearchDisplay:
-    """A heat map of a search's mean test scores over two parameters.
+    """A search's mean test scores over two parameters.
 
-    Make one with :meth:`from_estimator`.
+    Make one with :meth:`from_estimator`. A grid is drawn as a heat map, and a
+    randomised search as points.
 
     Parameters
     ----------
-    scores : ndarray of shape (n_y_values, n_x_values)
-        The score of each cell. NaN where nothing was tried, or every fit failed.
+    scores : ndarray of shape (n_y_values, n_x_values) or (n_candidates,)
+        The score of each cell or point. NaN where nothing was tried, or a fit failed.
     x_name, y_name : str
         The parameters along the axes.
     x_values, y_values : list
-        Their values.
+        Their values: one for each column and row, or for each point.
     best : tuple of int
-        Row and column of the best point.
+        Index of the best candidate in `scores`.
     best_label : str
         What the legend says of it.
     score_label : str
@@ -39,8 +41,8 @@ class SearchDisplay:
         The axes drawn on.
     figure_ : matplotlib Figure
         Their figure.
-    im_ : matplotlib AxesImage
-        The heat map.
+    im_ : matplotlib AxesImage or PathCollection
+        The heat map, or the points.
 
     Examples
     --------
@@ -60,7 +62,7 @@ class SearchDisplay:
         y_name: str,
         x_values: list[Any],
         y_values: list[Any],
-        best: tuple[int, int],
+        best: tuple[int, ...],
         best_label: str = "Best",
         score_label: str = "Mean test score",
     ) -> None:
@@ -81,19 +83,23 @@ class SearchDisplay:
         x: str | None = None,
         y: str | None = None,
         metric: str | None = None,
+        iteration: int | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw a fitted search. A cell shows the best score over any other parameters.
 
         Parameters
         ----------
-        search : KernelSVCCV or GridSearchCV, or a pipeline that ends in one
-            The fitted search.
+        search : fitted search, or a pipeline that ends in one
+            Any search with `cv_results_`.
         x, y : str, default=None
             The parameters along the axes, with or without a pipeline's prefix. By
             default, those with the most values.
         metric : str, default=None
             Which of several scorers to draw. By default, the one that `refit` names.
+        iteration : int, default=None
+            Which round of a halving search to draw, counted from 0, or from -1 for the
+            last. By default the first, which has every candidate.
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure.
 
@@ -107,39 +113,41 @@ class SearchDisplay:
         check_is_fitted(
             search,
             "cv_results_",
-            msg="SearchDisplay needs a fitted KernelSVCCV or GridSearchCV, and this "
-            "%(name)s has no cv_results_.",
+            msg="SearchDisplay needs a fitted search, and this %(name)s has no "
+            "cv_results_.",
         )
-        metric, means, best = _scores(search, metric)
-        points = search.cv_results_["params"]
-        names = _short_names(points)
-        columns = {
-            short: [point.get(name, "unset") for point in points]
-            for name, short in names.items()
-        }
-        x, y = _choose_axes(columns, names.get(x, x), names.get(y, y))
-        x_values, across = _positions(columns.get(x, [""] * len(points)))
-        y_values, up = _positions(columns.get(y, [""] * len(points)))
-        scores = np.full((len(y_values), len(x_values)), np.nan)
-        np.fmax.at(scores, (up, across), means)
-
+        tried = read_results(search, metric, iteration)
+        columns, means = tried.columns, tried.means
+        x, y = _choose_axes(columns, tried.names.get(x, x), tried.names.get(y, y))
         varied = [name for name in columns if _count(columns[name]) > 1]
         hidden = ", ".join(name for name in varied if name not in (x, y))
         where = ", ".join(
-            f"{name}={_text(value)}"
-            for full, value in points[best].items()
-            if (name := names[full]) in varied
+            f"{name}={as_text(columns[name][tried.best])}"
+            for name in varied
+            if columns[name][tried.best] is not UNSET
         )
+        score_label = f"Mean test {tried.metric}"
+        blank = [""] * len(means)
+        x_values, y_values = columns.get(x, blank), columns.get(y, blank)
+        scores = means
+        best: tuple[int, ...] = (tried.best,)
+        # A grid of mostly blank cells is a sample, whichever search drew it.
+        is_grid = _count(x_values) * _count(y_values) <= _SPARSEST_GRID * len(means)
+        if is_grid and not hasattr(search, "param_distributions"):
+            (x_values, across), (y_values, up) = ranked(x_values), ranked(y_values)
+            scores = np.full((len(y_values), len(x_values)), np.nan)
+            np.fmax.at(scores, (up, across), means)
+            best = (up[tried.best], across[tried.best])
+            score_label += f", best over {hidden}" if hidden else ""
         return cls(
             scores=scores,
             x_name=x,
             y_name=y,
             x_values=x_values,
             y_values=y_values,
-            best=(up[best], across[best]),
-            best_label=f"Best: {means[best]:.4g}" + (f" at {where}" if where else ""),
-            score_label=f"Mean test {metric}"
-            + (f", best over {hidden}" if hidden else ""),
+            best=best,
+            best_label=tried.verdict + (f" at {where}" if where else ""),
+            score_label=score_label + tried.round_label,
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -157,24 +165,30 @@ class SearchDisplay:
         """
         self.ax_ = ax = axes_or_new(ax)
         self.figure_ = ax.figure
-        # A few poor cells would otherwise leave all the good ones the same colour.
+        # A few poor scores would otherwise leave all the good ones the same colour.
         floor = np.nanquantile(self.scores, 0.2)
         floor = floor if floor < np.nanmax(self.scores) else None
-        self.im_ = ax.imshow(
+        ax.set(xlabel=self.x_name, ylabel=self.y_name)
+        draw = self._draw_cells if self.scores.ndim == 2 else self._draw_points
+        self.im_ = draw(ax, floor)
+        self.figure_.colorbar(self.im_, ax=ax, label=self.score_label, extend="min")
+        if sum(len(label.get_text()) for label in ax.get_xticklabels()) > 50:
+            ax.tick_params("x", labelrotation=45)
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+        return self
+
+    def _draw_cells(self, ax: Any, floor: float | None) -> Any:
+        image = ax.imshow(
             self.scores, "viridis", origin="lower", aspect="auto", vmin=floor
         )
-        self.figure_.colorbar(self.im_, ax=ax, label=self.score_label, extend="min")
-        ax.set(xlabel=self.x_name, ylabel=self.y_name)
-        for axis, values in (ax.xaxis, self.x_values), (ax.yaxis, self.y_values):
-            ticks = range(0, len(values), -(-len(values) // _MOST_NUMBERED))
-            axis.set_ticks(ticks, [_text(values[at]) for at in ticks])
-        if sum(len(label.get_text()) for label in ax.get_xticklabels()) > 40:
-            ax.tick_params("x", labelrotation=45)
-        if max(self.scores.shape) <= _MOST_NUMBERED:
+        label_ranks(ax.xaxis, self.x_values)
+        label_ranks(ax.yaxis, self.y_values)
+        if max(self.scores.shape) <= MOST_LABELS:
             for row, column in np.argwhere(np.isfinite(self.scores)):
                 score = self.scores[row, column]
-                colour = INK if self.im_.norm(score) > 0.5 else "white"
-                ax.text(column, row, f"{score:.3f}", c=colour, ha="center", va="center")
+                colour = INK if image.norm(score) > 0.5 else "white"
+                text = f"{score:.3f}" if 0.01 <= abs(score) < 10 else f"{score:.3g}"
+                ax.text(column, row, text, c=colour, ha="center", va="center")
         row, column = self.best
         ax.bar(  # a frame around the best cell
             column,
@@ -186,30 +200,33 @@ class SearchDisplay:
             linewidth=2.5,
             label=self.best_label,
         )
-        ax.set(xlim=self.im_.get_extent()[:2], ylim=self.im_.get_extent()[2:])
-        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
-        return self
+        ax.set(xlim=image.get_extent()[:2], ylim=image.get_extent()[2:])
+        return image
 
-
-def _scores(search: Any, metric: str | None) -> tuple[str, Array, int]:
-    """Return the metric's name, its mean scores and the best point's position."""
-    results, prefix = search.cv_results_, "mean_test_"
-    metrics = [key.removeprefix(prefix) for key in results if key.startswith(prefix)]
-    chosen_by = metrics[0] if len(metrics) == 1 else search.refit
-    metric = metric or chosen_by
-    if metric not in metrics:
-        raise ValueError(f"Pass one of this search's scorers as metric: {metrics}.")
-    best = results[f"rank_test_{metric}"].argmin()
-    if metric == chosen_by:  # a callable refit may choose another point
-        best = search.best_index_ if hasattr(search, "best_index_") else best
-    return metric, results[prefix + metric], int(best)
-
-
-def _short_names(points: list[dict[str, Any]]) -> dict[Any, str]:
-    """Map each parameter to its name without a step's prefix, where that is unique."""
-    ends = {name: name.split("__")[-1] for point in points for name in point}
-    taken = list(ends.values())
-    return {name: end if taken.count(end) == 1 else name for name, end in ends.items()}
+    def _draw_points(self, ax: Any, floor: float | None) -> Any:
+        across = place(ax, "x", self.x_values)
+        if self.y_name:
+            up = place(ax, "y", self.y_values)
+        else:
+            up = self.scores
+            ax.set_ylabel(self.score_label)
+        failed = np.isnan(self.scores)
+        order = np.argsort(self.scores)[: np.count_nonzero(~failed)]  # the best on top
+        dots = ax.scatter(
+            across[order],
+            up[order],
+            70 * min(1, 100 / len(order)) ** 0.5,
+            self.scores[order],
+            cmap="viridis",
+            vmin=floor,
+            edgecolors=INK,
+            linewidths=0.4,
+        )
+        ring = {"facecolors": "none", "edgecolors": INK, "linewidths": 2}
+        ax.scatter(across[self.best], up[self.best], 260, label=self.best_label, **ring)
+        if failed.any() and self.y_name:
+            ax.scatter(across[failed], up[failed], c="grey", marker="x", label="Failed")
+        return dots
 
 
 def _choose_axes(
@@ -228,20 +245,5 @@ def _choose_axes(
     return x, y or (spare.pop() if spare else "")
 
 
-def _positions(column: list[Any]) -> tuple[list[Any], list[int]]:
-    """Return the distinct values, numbers first and sorted, and each entry's place."""
-    # Values may be dictionaries or arrays, which can be neither hashed nor compared.
-    keys = [value if isinstance(value, Real) else repr(value) for value in column]
-    distinct: dict[Any, Any] = dict(zip(keys, column, strict=True))
-    order = sorted(distinct, key=lambda key: np.inf if isinstance(key, str) else key)
-    return [distinct[key] for key in order], [order.index(key) for key in keys]
-
-
 def _count(column: list[Any]) -> int:
-    return len(_positions(column)[0])
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, (float, np.floating)):
-        return f"{float(f'{value:.3g}'):g}"  # three digits, yet 1000 and not 1e+03
-    return getattr(value, "__name__", str(value))
+    return len(ranked(column)[0])

@@ -1,4 +1,5 @@
 import sys
+import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -6,9 +7,16 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from scipy.stats import loguniform, uniform
+from sklearn.base import BaseEstimator
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.model_selection import (
+    GridSearchCV,
+    HalvingGridSearchCV,
+    RandomizedSearchCV,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -115,6 +123,29 @@ def test_a_frame_names_the_axes(library):
     assert display.support.any()
 
 
+def test_thousands_of_support_vectors_leave_the_boundary_in_sight():
+    rows, labels = make_moons(4000, noise=0.7, random_state=0)
+    display = margins(KernelSVC(C=0.1).fit(rows, labels), rows, labels, legend=False)
+    assert display.support.sum() > 2000
+    display.figure_.canvas.draw()
+    pixels = np.asarray(display.figure_.canvas.buffer_rgba())[::-1, :, :3].mean(axis=2)
+    line = vertices(display.boundaries_[0])
+    line = line[abs(line[:, 0] - 0.5) < 1]  # where the rows are thickest
+    across, up = display.ax_.transData.transform(line).astype(int).T
+    assert np.median(pixels[up, across]) < 60
+    assert np.median([pixels[up + 8, across], pixels[up - 8, across]]) > 150
+
+
+def test_a_resampling_pipeline_is_drawn_over_the_given_rows():
+    SMOTE = pytest.importorskip("imblearn.over_sampling").SMOTE
+    pipeline = pytest.importorskip("imblearn.pipeline")
+    model = pipeline.make_pipeline(SMOTE(random_state=0), KernelSVC()).fit(X3, y3 == 0)
+    display = margins(model, X3, y3 == 0)
+    values = model.decision_function(vertices(display.boundaries_[0]))
+    np.testing.assert_allclose(values, 0, atol=0.01)
+    assert not display.support.any()
+
+
 def test_a_display_is_drawn_again_on_given_axes():
     figure, ax = plt.subplots()
     display = margins(KernelSVC().fit(X, y), X, y)
@@ -188,6 +219,77 @@ def test_several_grids_and_scorers():
     assert display.x_values == [1, 2, "unset"]
     assert np.isnan(display.scores).sum() == 4
     assert display.scores[display.best] == search.cv_results_["mean_test_f1"].max()
+
+
+def sampled(distributions, **options):
+    options = {"n_iter": 12, "cv": 2, "random_state": 0} | options
+    return RandomizedSearchCV(KernelSVC(), distributions, **options).fit(X, y)
+
+
+def test_a_randomised_search_is_drawn_as_points_on_true_axes():
+    distributions = {"C": uniform(0.1, 10), "gamma": loguniform(1e-3, 1e2)}
+    search = sampled(distributions, scoring=["accuracy", "f1"], refit="f1")
+    results, display = search.cv_results_, SearchDisplay.from_estimator(search)
+    drawn = np.column_stack([display.im_.get_offsets(), display.im_.get_array()])
+    tried = zip(
+        *map(results.get, ["param_gamma", "param_C", "mean_test_f1"]), strict=True
+    )
+    assert set(map(tuple, drawn.tolist())) == set(tried)
+    assert (display.ax_.get_xscale(), display.ax_.get_yscale()) == ("log", "linear")
+    best = search.best_params_
+    assert marked(display, "Best") == {(best["gamma"], best["C"])}
+
+
+def test_one_sampled_parameter_is_drawn_against_the_score():
+    search = sampled({"C": loguniform(0.01, 100)})
+    display = SearchDisplay.from_estimator(search)
+    assert marked(display, "Best") == {(search.best_params_["C"], search.best_score_)}
+
+
+def test_words_and_failures_among_sampled_numbers():
+    with warnings.catch_warnings(action="ignore"):
+        search = sampled({"C": [-1, 1, 2], "gamma": [0.01, 0.1, 10, "scale"]})
+    display = SearchDisplay.from_estimator(search)
+    ticks = {
+        tick.get_text(): tick.get_position()[0]
+        for tick in display.ax_.get_xticklabels()
+    }
+    assert list(ticks) == ["0.01", "0.1", "10", "scale"]
+    assert ticks["scale"] > ticks["10"] == 10
+    assert marked(display, "Failed") == {(at, -1) for at in ticks.values()}
+    assert len(display.im_.get_offsets()) == 8
+
+
+def test_any_object_with_results_will_do():
+    search = BaseEstimator()
+    search.fit = None
+    points = [{"a": at, "b": at**2} for at in range(6)]
+    search.cv_results_ = {"params": points, "mean_test_score": [1, 2, 9, 3, 4, 5]}
+    assert marked(SearchDisplay.from_estimator(search), "Best: 9") == {(4, 2)}
+    search.cv_results_["mean_test_score"] = [np.nan] * 6
+    with pytest.raises(ValueError, match="nothing to draw"):
+        SearchDisplay.from_estimator(search)
+
+
+@pytest.mark.parametrize("resource", ["n_samples", "cache_size"])
+def test_a_halving_search_is_drawn_one_round_at_a_time(resource):
+    grid = {"C": [0.1, 1, 10], "gamma": [0.1, 1, 10]}
+    budget = {"resource": resource, "min_resources": 24, "max_resources": 80}
+    search = HalvingGridSearchCV(KernelSVC(), grid, cv=2, random_state=0, **budget)
+    means = search.fit(X, y).cv_results_["mean_test_score"]
+    first = SearchDisplay.from_estimator(search)
+    np.testing.assert_array_equal(first.scores.ravel(), means[:9])
+    assert first.score_label == f"Mean test score in round 0 ({resource}=24)"
+    last = SearchDisplay.from_estimator(search, iteration=-1)
+    assert sorted(last.scores[np.isfinite(last.scores)]) == sorted(means[9:])
+    for display in first, last:
+        row, column = display.best
+        best = {"C": display.y_values[row], "gamma": display.x_values[column]}
+        assert best.items() <= search.best_params_.items()
+    with pytest.raises(ValueError, match="iteration must be one of"):
+        SearchDisplay.from_estimator(search, iteration=2)
+    with pytest.raises(ValueError, match="only a halving search"):
+        SearchDisplay.from_estimator(sampled(grid, n_iter=2), iteration=0)
 
 
 @pytest.mark.parametrize("model", [KernelSVCCV(), KernelSVC()])
