@@ -1,54 +1,58 @@
-"""Compare a KernelSVC with scikit-learn's SVC on the caller's data."""
+"""Compare one of our SVMs with scikit-learn's, on the caller's data."""
 
-from numbers import Integral
+import math
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.model_selection import check_cv
-from sklearn.pipeline import Pipeline
-from sklearn.utils import indexable
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.metrics import check_scoring
+from sklearn.utils import check_array, check_consistent_length, column_or_1d, indexable
 
-from skmargin._inspection.counterpart import kernel_of, matching_svc, unmatched_settings
-from skmargin._inspection.optimality import kernel_blocks
-from skmargin._inspection.result import SVCComparison, over_folds
-from skmargin._inspection.trial import Trial, cut_fold, measure, timed_fit
+from skmargin._inspection.counterpart import COUNTERPARTS, look_up, unmatched_settings
+from skmargin._inspection.folds import cut_fold, flat_steps, split
+from skmargin._inspection.result import Measurements, SVCComparison, over_folds
+from skmargin._inspection.trial import Trial, take_turns
 from skmargin._kernels.called import count_rows
+from skmargin._utils import parameters as rules
 from skmargin._utils.typing import Data
 from skmargin._utils.validation import check_labels
-from skmargin.svc import KernelSVC
 
 
 def compare_with_svc(
     estimator: Any,
     X: Data,
-    y: Any,
+    y: Any = None,
     cv: Any = 5,
     *,
+    scoring: Any = None,
     groups: Any = None,
     svc_max_iter: int | None = None,
 ) -> SVCComparison:
-    """Cross-validate a KernelSVC beside the matching :class:`~sklearn.svm.SVC`.
+    """Cross-validate one of our SVMs beside the matching model of :mod:`sklearn.svm`.
 
     The same code measures both, from their public attributes. Compilation and a
     pipeline's preprocessing are off the clock.
 
     Parameters
     ----------
-    estimator : KernelSVC, or a pipeline that ends in one
-        The model to compare. It is cloned, so it is left as it is.
+    estimator : one of this package's SVMs, or a pipeline that ends in one
+        The model to compare. It is cloned, so it is left as it is. A pipeline may
+        resample its training rows, as imbalanced-learn's does.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         Whatever `estimator` is fitted on.
-    y : array-like of shape (n_samples,)
-        Class labels.
+    y : array-like of shape (n_samples,), default=None
+        Class labels or targets. A one-class SVM needs them only for `scoring`.
     cv : int, splitter or iterable, default=5
-        The folds. An integer gives unshuffled stratified ones.
+        The folds. An integer gives unshuffled ones, stratified for a classifier.
+    scoring : str or callable, default=None
+        One scorer, which is handed the SVM and the preprocessed test rows. None is
+        accuracy, R² for regression, and the share of inliers for a one-class SVM.
     groups : array-like of shape (n_samples,), default=None
-        Groups for the splitter.
+        Groups for the splitter. With an integer `cv`, each group stays in one fold.
     svc_max_iter : int, default=None
-        Most steps that SVC may take for a pair of classes. None is a million or 100 for
-        each training row, whichever is more, but no more than the estimator's own limit
-        on SMO steps. -1 sets no limit, and SVC may then never end.
+        Most steps that scikit-learn's model may take for one dual problem. None is a
+        million or 100 for each training row, whichever is more, but no more than the
+        estimator's own limit on SMO steps. -1 sets no limit, and it may then never end.
 
     Returns
     -------
@@ -62,76 +66,97 @@ def compare_with_svc(
     >>> compare_with_svc(KernelSVC(), *load_iris(return_X_y=True)).equal_predictions
     1.0
     """
-    classifier = _final_classifier(estimator)
-    if not (
-        svc_max_iter is None
-        or (isinstance(svc_max_iter, Integral) and svc_max_iter >= -1)
-    ):
+    steps = flat_steps(estimator)
+    model = steps[-1]
+    if (rival := look_up(COUNTERPARTS, model)) is None:
+        raise TypeError(
+            "compare_with_svc takes a KernelSVC or another of this package's SVMs, or "
+            f"a pipeline that ends in one; got {type(model).__name__}. From a search, "
+            "pass its best_estimator_."
+        )
+    if not (rules.NONE | rules.integer(-1)).accepts(svc_max_iter):
         raise ValueError(
             f"svc_max_iter must be None or an integer >= -1; got {svc_max_iter!r}."
         )
+    names = type(model).__name__, rival.__name__
+    scorer, score_name = _scorer(model, scoring)
     (X,) = indexable(X)
-    y = check_labels(classifier, y, count_rows(X))
-    splits = list(check_cv(cv, y, classifier=True).split(X, y, groups))
-    if not splits:
-        raise ValueError(f"cv={cv!r} gave no folds. Is it a spent generator?")
+    y = _check_targets(model, X, y, scoring)
+    splits = split(model, X, y, cv, groups)
+    probability = getattr(model, "probability", False)
+    switches = model.get_params().keys() & {"probability", "warm_start", "verbose"}
+    plain = clone(model).set_params(**dict.fromkeys(switches, False))
 
-    ours: list[Trial] = []
-    theirs: list[Trial] = []
-    svc_error, svc_limit = None, 0
+    ours: list[Measurements] = []
+    theirs: list[Measurements] = []
+    equal, gaps, failure, limit = [], [], None, 0
     for train, test in splits:
-        fold = cut_fold(estimator, X, y, train, test)
-        model = clone(classifier).set_params(
-            probability=False, warm_start=False, verbose=False
-        )
-        fit_time = timed_fit(model, fold)
-        block = kernel_blocks(kernel_of(model), fold.X_train)
-        svc = matching_svc(model, svc_max_iter)
-        svc_limit = max(svc_limit, svc.max_iter)
-        ours.append(measure(model, fit_time, fold, block))
-        if svc_error is None:
+        trial = Trial(clone(plain), cut_fold(steps, X, y, train, test))
+        trials = [trial]
+        if failure is None:
             try:
-                theirs.append(measure(svc, timed_fit(svc, fold), fold, block))
+                trials.append(trial.rival(svc_max_iter))
             except ValueError as error:
-                svc_error = f"SVC failed: {error}"
+                failure = f"{names[1]} failed: {error}"
+        take_turns([one.fitting for one in trials])
+        take_turns([one.predicting for one in trials])
+        block = trial.blocks()
+        ours.append(trial.measure(scorer, block, probability))
+        for other in trials[1:]:
+            theirs.append(other.measure(scorer, block, probability))
+            equal.extend(trial.predictions == other.predictions)
+            gaps.append(abs(trial.values - other.values).max())
+            limit = max(limit, other.model.max_iter)
 
-    notes = unmatched_settings(classifier)
-    our_figures = over_folds([trial.measurements for trial in ours])
+    our_figures = over_folds(ours)
+    their_figures = None if failure else over_folds(theirs)
+    notes = unmatched_settings(model)
     if count := our_figures.unconverged_fits:
         notes.append(
-            f"KernelSVC did not converge in {count} of {len(splits)} folds. Fit it "
+            f"{names[0]} did not converge in {count} of {len(splits)} folds. Fit it "
             "alone to see its ConvergenceWarning, which gives the remedy."
         )
-    if svc_error:
-        return SVCComparison(
-            our_figures, None, np.nan, np.nan, len(splits), (*notes, svc_error)
-        )
-    their_figures = over_folds([trial.measurements for trial in theirs])
-    if count := their_figures.unconverged_fits:
+    if failure:
+        notes.append(failure)
+    elif their_figures and (count := their_figures.unconverged_fits):
         notes.append(
-            f"SVC was stopped at max_iter={svc_limit} in {count} of {len(splits)} "
+            f"{names[1]} was stopped at max_iter={limit} in {count} of {len(splits)} "
             "folds, so its figures are those of unfinished fits. svc_max_iter sets "
             "that limit."
         )
     return SVCComparison(
-        our_figures, their_figures, *_agreement(ours, theirs), len(splits), tuple(notes)
+        our_figures,
+        their_figures,
+        math.nan if failure or is_regressor(model) else float(np.mean(equal)),
+        math.nan if failure else float(np.max(gaps)),
+        len(splits),
+        tuple(notes),
+        names,
+        score_name,
     )
 
 
-def _final_classifier(estimator: Any) -> KernelSVC:
-    while isinstance(estimator, Pipeline):
-        estimator = estimator[-1]
-    if not isinstance(estimator, KernelSVC):
-        raise TypeError(
-            "compare_with_svc takes a KernelSVC, or a pipeline that ends in one; got "
-            f"{type(estimator).__name__}. From a search, pass its best_estimator_."
-        )
-    return estimator
+def _scorer(model: Any, scoring: Any) -> tuple[Any, str]:
+    """Return the scorer, and its name for the table."""
+    if isinstance(scoring, str):
+        return check_scoring(model, scoring), scoring
+    if callable(scoring):
+        return check_scoring(model, scoring), "Score"
+    if scoring is not None:
+        raise ValueError(f"scoring must be one name or callable; got {scoring!r}.")
+    if hasattr(model, "score"):
+        return check_scoring(model), "Accuracy" if is_classifier(model) else "R^2"
+    return lambda fitted, X, y: np.mean(fitted.predict(X) == 1), "Share of inliers"
 
 
-def _agreement(ours: list[Trial], theirs: list[Trial]) -> tuple[float, float]:
-    """Return the share of equal predictions, and the largest gap in decision values."""
-    both = list(zip(ours, theirs, strict=True))
-    equal = np.concatenate([a.predictions == b.predictions for a, b in both])
-    gaps = [abs(a.pair_values - b.pair_values).max() for a, b in both]
-    return float(equal.mean()), float(np.max(gaps))
+def _check_targets(model: Any, X: Data, y: Any, scoring: Any) -> Any:
+    if is_classifier(model):
+        return check_labels(model, y, count_rows(X))
+    if y is None:
+        if is_regressor(model) or isinstance(scoring, str):
+            raise ValueError(f"Scoring a {type(model).__name__} this way requires y.")
+        return None
+    check_consistent_length(X, y)
+    dtype = np.float64 if is_regressor(model) else None
+    y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+    return column_or_1d(y, warn=True)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 import tracemalloc
 from dataclasses import replace
 
@@ -10,16 +11,17 @@ import polars as pl
 import pytest
 from reference import KERNELS, blobs, column, kkt_violations, pair_duals
 from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.metrics import fbeta_score, make_scorer
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from skmargin import KernelSVC, KernelSVCCV, compare_with_svc
-from skmargin._inspection.counterpart import kernel_of
 from skmargin._inspection.optimality import kernel_blocks, objective_and_violation
-from skmargin._inspection.trial import _timed
+from skmargin._inspection.trial import Stopwatch, take_turns
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 
@@ -184,17 +186,104 @@ def test_the_table_reports_a_loss_as_plainly_as_a_win():
 
 def test_a_call_that_compiles_is_timed_again():
     calls, compiled = [], numba.njit(lambda: 1)
-    _timed(lambda: calls.append(compiled()))
+    watch = Stopwatch(lambda: calls.append(compiled()))
+    watch.run()
     assert len(calls) == 2
-    _timed(lambda: calls.append(compiled()))
+    watch.run()
     assert len(calls) == 3
+
+
+def test_short_calls_take_turns_and_keep_their_best_time(monkeypatch):
+    clock, order = [0.0], []
+
+    def watch(name, durations):
+        def call():
+            clock[0] += durations[order.count(name)]
+            order.append(name)
+
+        return Stopwatch(call)
+
+    watches = [
+        watch("a", [0.02] * 4 + [0.01] + [0.02] * 4),
+        watch("b", [0.2, 0.15]),
+        watch("c", [3]),
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "perf_counter", lambda: clock[0])
+        take_turns(watches)
+    assert "".join(order) == "abcabaaaaaaa"
+    assert [one.best for one in watches] == pytest.approx([0.01, 0.15, 3])
+
+
+@pytest.mark.parametrize("seconds", [0.9, 1, 1.1])
+def test_close_times_get_no_verdict(seconds):
+    result = compare_with_svc(KernelSVC(), X, y, all_rows(y))
+    result = replace(
+        result,
+        kernel_svc=result.kernel_svc._replace(fit_time=seconds),
+        svc=result.svc._replace(fit_time=1),
+    )
+    assert repr(result).splitlines()[2].endswith("about the same")
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", make_scorer(fbeta_score, beta=2)])
+def test_scoring(scoring):
+    X, y = blobs()
+    result = compare_with_svc(KernelSVC(), X, y, cv=2, scoring=scoring)
+    for model, figures in (KernelSVC(), result.kernel_svc), (SVC(), result.svc):
+        expected = cross_val_score(model, X, y, cv=2, scoring=scoring).mean()
+        assert figures.score == pytest.approx(expected)
+    label = repr(result).splitlines()[1].split()[0]
+    assert label == ("roc_auc" if scoring == "roc_auc" else "Score")
+
+
+def test_a_scorer_of_probabilities():
+    options = {"cv": 2, "scoring": "neg_log_loss"}
+    ours = KernelSVC(probability=True)
+    theirs = CalibratedClassifierCV(SVC(), ensemble=False)
+    result = compare_with_svc(ours, X, y, **options)
+    for model, figures in (ours, result.kernel_svc), (theirs, result.svc):
+        expected = cross_val_score(model, X, y, **options).mean()
+        assert figures.score == pytest.approx(expected, rel=0.02)
+    with pytest.raises(AttributeError, match="predict_proba"):
+        compare_with_svc(KernelSVC(), X, y, **options)
+
+
+def test_a_number_of_folds_keeps_groups_together():
+    rows, labels = np.tile(R, (3, 1)), np.tile(R_LABELS, 3)
+    groups, model = np.arange(90) % 30, KernelSVC(C=100, gamma=50)
+    assert compare_with_svc(model, rows, labels, 3).kernel_svc.score == 1
+    result = compare_with_svc(model, rows, labels, 3, groups=groups)
+    folds = StratifiedGroupKFold(3)
+    expected = cross_val_score(model, rows, labels, cv=folds, groups=groups).mean()
+    assert result.kernel_svc.score == pytest.approx(expected)
+    assert expected < 0.8
+
+
+def test_only_the_training_rows_are_resampled():
+    SMOTE = pytest.importorskip("imblearn.over_sampling").SMOTE
+    pipeline = pytest.importorskip("imblearn.pipeline")
+    rare = (y == 0) & (np.arange(len(y)) % 2 == 0)
+    steps = StandardScaler(), SMOTE(random_state=0), "passthrough", KernelSVC()
+    model, options = pipeline.make_pipeline(*steps), {"cv": 3, "scoring": "f1"}
+    result = compare_with_svc(model, X, rare, **options)
+    assert_agreement(result)
+    expected = cross_val_score(model, X, rare, **options).mean()
+    assert result.kernel_svc.score == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kernel", ["chi2", "laplacian", "cosine", "rbf"])
+def test_library_kernels_on_sparse_rows_with_wide_indices(kernel):
+    rows = sparse.csr_array(abs(X))
+    rows.indices, rows.indptr = rows.indices.astype("i8"), rows.indptr.astype("i8")
+    assert_agreement(compare_with_svc(KernelSVC(kernel=kernel), rows, y, cv=2))
 
 
 def test_measuring_never_holds_the_whole_gram_matrix():
     X, y = blobs(4000)
     model = KernelSVC(C=0.01).fit(X, y)
     tracemalloc.start()
-    objective_and_violation(model, kernel_blocks(kernel_of(model), X), y)
+    objective_and_violation(model, kernel_blocks(model, X), y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6 < 8 * len(X) * len(model.support_)
@@ -211,6 +300,8 @@ def test_other_estimators_are_refused(model):
     [
         ({"y": y[1:]}, "inconsistent numbers"),
         ({"y": y, "cv": []}, "no folds"),
+        ({}, "requires y"),
+        ({"y": y, "scoring": ["f1"]}, "one name or callable"),
         ({"y": y, "svc_max_iter": 0.5}, "svc_max_iter"),
     ],
 )

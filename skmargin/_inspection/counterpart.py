@@ -1,48 +1,65 @@
-"""Build the SVC that solves the same problem as a KernelSVC."""
+"""The scikit-learn model that solves the same problem as one of ours."""
 
-from sklearn.svm import SVC
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from skmargin._kernels.formula import BUILT_IN
-from skmargin._kernels.kernel import Kernel
+from sklearn import svm
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from skmargin._utils.typing import Data
 from skmargin.svc import KernelSVC
 
-_SAME_MEANING = (
-    "C",
-    "break_ties",
-    "cache_size",
-    "class_weight",
-    "coef0",
-    "decision_function_shape",
-    "degree",
-    "shrinking",
-    "tol",
-)
+COUNTERPARTS: dict[type, type] = {KernelSVC: svm.SVC}
+
+_LIBSVM_KERNELS = {
+    name: name for name in ("linear", "poly", "rbf", "sigmoid", "precomputed")
+} | {"polynomial": "poly"}
 
 
-def kernel_of(fitted: KernelSVC) -> Kernel:
-    """Return a fitted model's kernel, from its public attributes."""
-    return Kernel(
-        fitted.kernel, fitted.gamma_, fitted.coef0, fitted.degree, fitted.kernel_params
+def look_up(table: dict[type, type], model: Any) -> Any:
+    """Return the table's entry for the model's class or a base of it, or None."""
+    return next((table[kind] for kind in type(model).__mro__ if kind in table), None)
+
+
+def with_shared_parameters(kind: type, model: Any) -> Any:
+    """Return an unfitted `kind` with each of the model's parameters that it takes."""
+    other = kind()
+    # scikit-learn warns about any value of `probability`, even False.
+    names = other.get_params().keys() & model.get_params().keys() - {"probability"}
+    return other.set_params(**{name: getattr(model, name) for name in names})
+
+
+def kernel_function(fitted: Any) -> Callable[[Data, Data], Any]:
+    """Return a model's kernel as a function that needs nothing of this package."""
+    if callable(fitted.kernel):
+        params = fitted.kernel_params
+        return partial(fitted.kernel, **params) if params else fitted.kernel
+    return partial(
+        pairwise_kernels,
+        metric=fitted.kernel,
+        filter_params=True,
+        gamma=fitted.gamma_,
+        degree=fitted.degree,
+        coef0=fitted.coef0,
     )
 
 
-def matching_svc(fitted: KernelSVC, max_iter: int | None) -> SVC:
-    """Return an unfitted SVC with the same dual problem, and a bound on its steps."""
-    kernel = kernel_of(fitted)
-    if kernel.kind == "precomputed":
-        kind = kernel.kind
-    else:
-        kind = kernel.formula.name if kernel.formula else kernel.function
-    if max_iter is None:
-        max_iter = max(1_000_000, 100 * fitted.shape_fit_[0])
-        if fitted.max_iter >= 0 and fitted.solver != "cvxopt":
-            max_iter = min(max_iter, fitted.max_iter)
-    shared = {name: getattr(fitted, name) for name in _SAME_MEANING}
-    return SVC(kernel=kind, gamma=kernel.gamma, max_iter=max_iter, **shared)
+def counterpart(fitted: Any) -> Any:
+    """Return the unfitted scikit-learn SVM with this one's kernel and costs."""
+    other = with_shared_parameters(look_up(COUNTERPARTS, fitted), fitted)
+    name = None if callable(fitted.kernel) else _LIBSVM_KERNELS.get(fitted.kernel)
+    settled = {
+        parameter: getattr(fitted, f"{parameter}_")
+        for parameter in other.get_params().keys() & {"gamma", "C", "epsilon"}
+        if hasattr(fitted, f"{parameter}_")
+    }
+    return other.set_params(kernel=name or kernel_function(fitted), **settled)
 
 
-def unmatched_settings(model: KernelSVC) -> list[str]:
-    """Say what became of each setting that SVC has no counterpart for."""
+def unmatched_settings(model: Any) -> list[str]:
+    """Say what became of each setting that scikit-learn has no counterpart for."""
+    kind = look_up(COUNTERPARTS, model)
     outcomes = {}
     if model.solver != "auto":
         outcomes["solver"] = "it uses its own SMO"
@@ -52,14 +69,17 @@ def unmatched_settings(model: KernelSVC) -> list[str]:
         outcomes["n_jobs"] = "it uses one thread"
     if model.warm_start:
         outcomes["warm_start"] = "both start every fold afresh"
-    if model.probability:
+    if getattr(model, "probability", False):
         outcomes["probability"] = "scikit-learn is removing it, so both run without"
+    if kind is svm.NuSVC and model.class_weight is not None:
+        outcomes["class_weight"] = "it ignores that, so it gets them as sample weights"
     if callable(model.kernel):
         if model.kernel_params:
             outcomes["kernel_params"] = "they are bound into its kernel function"
-    elif model.kernel not in (*BUILT_IN, "polynomial", "precomputed"):
+    elif model.kernel not in _LIBSVM_KERNELS:
         outcomes["kernel"] = "it gets that kernel as a function"
     return [
-        f"SVC has no counterpart for {name}={getattr(model, name)!r}: {outcome}."
+        f"{kind.__name__} has no counterpart for {name}={getattr(model, name)!r}: "
+        f"{outcome}."
         for name, outcome in outcomes.items()
     ]

@@ -30,9 +30,10 @@ def over_folds(folds: list[Measurements]) -> Measurements:
     )
 
 
-# Field, label, format, and the words for KernelSVC's figure being less and greater.
+_TIMING_NOISE = 1.2  # times within this ratio of each other get no verdict
+# Field, label, format, and the words for our figure being less and greater.
 _ROWS = (
-    ("score", "Accuracy", "{:.4f}", "lower", "higher"),
+    ("score", "", "{:.4f}", "lower", "higher"),
     ("fit_time", "Fit time (s)", "{:.3g}", "faster", "slower"),
     ("predict_time", "Predict time (s)", "{:.3g}", "faster", "slower"),
     ("n_support", "Support vectors", "{:.1f}", "fewer", "more"),
@@ -48,20 +49,26 @@ class SVCComparison:
     Attributes
     ----------
     kernel_svc : named tuple
-        The means over the folds of `score` (accuracy), `fit_time` and `predict_time`
-        (seconds), `n_support` and `dual_objective` (summed over the pairs of classes);
-        the largest `kkt_violation`; and the number of `unconverged_fits`.
+        Our model's figures: the means over the folds of `score`, `fit_time` and
+        `predict_time` (seconds), `n_support` and `dual_objective` (summed over the
+        pairs of classes); the largest `kkt_violation`; and the number of
+        `unconverged_fits`.
     svc : named tuple or None
-        The same for SVC, or None if it raised an error.
+        The same for scikit-learn's model, or None if it raised an error.
     equal_predictions : float
-        The share of test rows that got the same label from both. NaN without `svc`.
+        The share of test rows that got the same label from both. NaN without `svc`,
+        and for regression.
     largest_difference : float
-        The largest difference in a test row's one-vs-one decision values. NaN without
-        `svc`.
+        The largest difference in a test row's one-vs-one decision values, or in its
+        predicted target. NaN without `svc`.
     n_splits : int
         Number of folds.
     notes : tuple of str
-        Settings that SVC has no counterpart for, and fits that stopped short or failed.
+        Settings without a counterpart, and fits that stopped short or failed.
+    names : tuple of str
+        The classes of the two models, ours first.
+    score_name : str
+        What `score` measures.
 
     Examples
     --------
@@ -78,6 +85,8 @@ class SVCComparison:
     largest_difference: float
     n_splits: int
     notes: tuple[str, ...]
+    names: tuple[str, str] = ("KernelSVC", "SVC")
+    score_name: str = "Accuracy"
 
     def __repr__(self) -> str:
         cells = self._cells()
@@ -88,7 +97,7 @@ class SVCComparison:
         return "\n".join([*table, "", *remarks])
 
     def _repr_html_(self) -> str:
-        header, *rows = self._cells()
+        header, *rows = [map(html.escape, row) for row in self._cells()]
         head = f"<tr><th>{'</th><th>'.join(header)}</th></tr>"
         body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
         remarks = "<br>".join(map(html.escape, self._remarks()))
@@ -97,32 +106,41 @@ class SVCComparison:
         )
 
     def _cells(self) -> list[tuple[str, str, str, str]]:
-        cells = [("", "KernelSVC", "SVC", "KernelSVC is")]
+        cells = [("", *self.names, f"{self.names[0]} is")]
         for field, label, style, less, greater in _ROWS:
-            ours = getattr(self.kernel_svc, field)
+            label, ours = label or self.score_name, getattr(self.kernel_svc, field)
             if self.svc is None:
                 cells.append((label, style.format(ours), "failed", ""))
                 continue
             theirs = getattr(self.svc, field)
             verdict = less if ours < theirs else greater
-            if style.format(ours) == style.format(theirs):
-                verdict = "the same"
+            if math.isnan(ours - theirs):
+                verdict = ""
             elif field.endswith("time") and min(ours, theirs) > 0:
-                verdict = f"{max(ours / theirs, theirs / ours):.2f}x {verdict}"
+                ratio = max(ours / theirs, theirs / ours)
+                clear = ratio >= _TIMING_NOISE
+                verdict = f"{ratio:.2f}x {verdict}" if clear else "about the same"
+            elif style.format(ours) == style.format(theirs):
+                verdict = "the same"
             cells.append((label, style.format(ours), style.format(theirs), verdict))
         return cells
 
     def _remarks(self) -> list[str]:
         agreement = []
-        if self.svc is not None:
+        if not math.isnan(self.equal_predictions):
             share = math.floor(self.equal_predictions * 1e4) / 1e4  # never up to 100%
             agreement = [
                 f"Equal predictions: {share:.2%}",
                 f"Largest difference in decision values: {self.largest_difference:.1e}",
             ]
+        elif self.svc is not None:
+            agreement = [
+                f"Largest difference in predictions: {self.largest_difference:.1e}"
+            ]
         method = (
             f"Means over {self.n_splits} fold(s); the KKT violation is the worst. "
-            "Times leave out compilation and preprocessing. KernelSVC uses n_jobs "
-            "threads, and SVC one."
+            "Times leave out compilation and preprocessing, and short ones are the "
+            f"best of several runs. {self.names[0]} uses n_jobs threads, and "
+            f"{self.names[1]} one."
         )
         return [*agreement, method, *(f"Note: {note}" for note in self.notes)]

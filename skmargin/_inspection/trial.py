@@ -1,94 +1,135 @@
-"""Cut the folds, and measure one model on one of them."""
+"""Time and measure one model on one fold."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.core import event
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array, get_tags
+from sklearn.svm import NuSVC
 
-from skmargin._inspection.optimality import Blocks, objective_and_violation
+from skmargin._inspection.counterpart import counterpart
+from skmargin._inspection.folds import Fold
+from skmargin._inspection.optimality import (
+    Blocks,
+    kernel_blocks,
+    objective_and_violation,
+    target_scale,
+)
 from skmargin._inspection.result import Measurements
-from skmargin._kernels.called import take_rows
-from skmargin._svm.kernel_model import rows_for_callable
-from skmargin._utils.typing import Array, Data
+from skmargin._utils.typing import Array
+
+_MOST_RUNS = 9
+_ENOUGH_SECONDS = 0.25
 
 
-class Fold(NamedTuple):
-    """Training and test rows as the classifier sees them, after any preprocessing."""
+class Stopwatch:
+    """The best time of a call, which is due again until its runs add up to enough."""
 
-    X_train: Data
-    y_train: Array
-    X_test: Data
-    y_test: Array
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call = call
+        self._times: list[float] = []
+
+    def run(self) -> None:
+        """Time the call. If numba compiled or loaded code in it, time a second one."""
+        for _ in range(2):
+            with (
+                warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+                event.install_recorder("numba:compiler_lock") as compilations,
+            ):
+                started = time.perf_counter()
+                self._call()
+                seconds = time.perf_counter() - started
+            if not compilations.buffer:
+                break
+        self._times.append(seconds)
+
+    @property
+    def best(self) -> float:
+        return min(self._times, default=math.inf)
+
+    @property
+    def due(self) -> bool:
+        runs = len(self._times)
+        return not runs or (runs < _MOST_RUNS and runs * self.best < _ENOUGH_SECONDS)
 
 
-class Trial(NamedTuple):
-    """What one model did on one fold."""
+def take_turns(watches: list[Stopwatch]) -> None:
+    """Run the calls in turn while any is due, so that a busy spell slows them alike."""
+    while due := [watch for watch in watches if watch.due]:
+        for watch in due:
+            watch.run()
 
-    measurements: Measurements
+
+class Trial:
+    """A model that has been fitted on a fold, with a stopwatch for each of its jobs."""
+
     predictions: Array
-    pair_values: Array
+    values: Array
 
+    def __init__(self, model: Any, fold: Fold, **fit_params: Any) -> None:
+        self.model, self._fold, self._fit_params = model, fold, fit_params
+        self.fitting = Stopwatch(lambda: self._fit(model))
+        self.predicting = Stopwatch(lambda: model.predict(fold.X_test))
+        self.fitting.run()
 
-def cut_fold(estimator: Any, X: Data, y: Array, train: Array, test: Array) -> Fold:
-    """Split the rows, and take them through every step before the classifier."""
-    if get_tags(estimator).input_tags.pairwise:
-        X = np.asarray(X)
-        X_train, X_test = X[np.ix_(train, train)], X[np.ix_(test, train)]
-    else:
-        X_train, X_test = take_rows(X, train), take_rows(X, test)
-    while isinstance(estimator, Pipeline):
-        if len(estimator) > 1:
-            steps = clone(estimator[:-1])
-            X_train = steps.fit_transform(X_train, y[train])
-            X_test = steps.transform(X_test)
-        estimator = estimator[-1]
-    # SVC hands a kernel function its rows unchecked, so convert them here for both.
-    convert: Callable[[Data], Data] = rows_for_callable
-    if not callable(estimator.kernel):
-        convert = partial(
-            check_array, accept_sparse="csr", dtype=[np.float64, np.float32]
+    def _fit(self, model: Any) -> Any:
+        return model.fit(self._fold.X_train, self._fold.y_train, **self._fit_params)
+
+    def rival(self, max_iter: int | None) -> "Trial":
+        """Fit scikit-learn's model to the same problem, with a bound on its steps."""
+        ours, fold = self.model, self._fold
+        if max_iter is None:
+            max_iter = max(1_000_000, 100 * ours.shape_fit_[0])
+            if ours.max_iter >= 0 and ours.solver != "cvxopt":
+                max_iter = min(max_iter, ours.max_iter)
+        theirs = counterpart(ours).set_params(
+            max_iter=max_iter, tol=ours.tol * target_scale(ours, fold.y_train)
         )
-    return Fold(convert(X_train), y[train], convert(X_test), y[test])
+        if not isinstance(theirs, NuSVC) or ours.class_weight is None:
+            return Trial(theirs, fold)
+        if not ours.class_weight_.all():
+            raise ValueError("it confuses the classes when one has no weight.")
+        weights = ours.class_weight_[np.searchsorted(ours.classes_, fold.y_train)]
+        return Trial(theirs, fold, sample_weight=weights)
 
+    def blocks(self) -> Blocks:
+        """Return the training rows' kernel values, for either model's measurement."""
+        return kernel_blocks(self.model, self._fold.X_train)
 
-def timed_fit(model: Any, fold: Fold) -> float:
-    """Fit the model and return the seconds taken. `fit_status_` keeps any warning."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return _timed(lambda: model.fit(fold.X_train, fold.y_train))[1]
+    def measure(self, scorer: Any, block: Blocks, probability: bool) -> Measurements:
+        """Return the figures, and keep the test rows' predictions and values."""
+        model, fold = self.model, self._fold
+        score = self._score(scorer, probability)
+        self.values = self.predictions = model.predict(fold.X_test)
+        if is_classifier(model):  # one-vs-rest scores jump by 1 where a vote changes
+            model.set_params(decision_function_shape="ovo")
+        if not is_regressor(model):
+            self.values = model.decision_function(fold.X_test)
+        return Measurements(
+            float(score),
+            self.fitting.best,
+            self.predicting.best,
+            len(model.support_),
+            *objective_and_violation(model, block, fold.y_train),
+            unconverged_fits=int(model.fit_status_),
+        )
 
-
-def measure(model: Any, fit_time: float, fold: Fold, block: Blocks) -> Trial:
-    """Measure a model that was fitted on this fold."""
-    predictions, predict_time = _timed(lambda: model.predict(fold.X_test))
-    # One-vs-rest scores count votes, so they jump by 1 where a pair's value is near 0.
-    model.set_params(decision_function_shape="ovo")
-    measurements = Measurements(
-        float(np.mean(predictions == fold.y_test)),
-        fit_time,
-        predict_time,
-        len(model.support_),
-        *objective_and_violation(model, block, fold.y_train),
-        unconverged_fits=int(model.fit_status_),
-    )
-    return Trial(measurements, predictions, model.decision_function(fold.X_test))
-
-
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    """Time a call. If numba compiled or loaded code during it, time a second one."""
-    for _ in range(2):
-        with event.install_recorder("numba:compiler_lock") as compilations:
-            started = time.perf_counter()
-            result = call()
-            seconds = time.perf_counter() - started
-        if not compilations.buffer:
-            break
-    return result, seconds
+    def _score(self, scorer: Any, probability: bool) -> float:
+        test = self._fold.X_test, self._fold.y_test
+        try:
+            return scorer(self.model, *test)
+        except AttributeError as error:
+            if not (probability and "predict_proba" in str(error)):
+                raise
+        if hasattr(self.model, "solver_"):
+            calibrated = clone(self.model).set_params(probability=True)
+        else:
+            calibrated = CalibratedClassifierCV(self.model, ensemble=False)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return scorer(self._fit(calibrated), *test)
