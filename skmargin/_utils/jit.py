@@ -1,20 +1,23 @@
 """How the package compiles its loops.
 
 Functions called from Python return numbers or nothing: Ctrl-C during a call that
-returns arrays surfaces as a SystemError. numba keys its disk cache on a function's own
-file, so delete the `*.nbi` files after editing one that another file's code calls.
+returns arrays surfaces as a SystemError. Under NUMBA_DISABLE_JIT=1 they run as plain
+Python, where a narrow integer does not widen by itself.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import wraps
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from skmargin._utils.jit_cache import DiskCache
 from skmargin._utils.typing import Array
 
+_INTERPRETED = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 _DEFAULTS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
@@ -28,15 +31,33 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
     A function that allocates arrays needs `_nrt=True`. The rest compile faster without.
     """
-    compile_with: Any = partial(numba.njit, **_DEFAULTS | options)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        try:
-            return compile_with(cache=True)(function)
-        except RuntimeError:  # no folder is writeable
-            return compile_with()(function)
+        if _INTERPRETED:
+            return _interpreted(function)
+        dispatcher: Any = numba.njit(**_DEFAULTS | options)(function)
+        if DiskCache.covers(function):
+            dispatcher._cache = DiskCache(function)
+        return dispatcher
 
     return decorate
+
+
+def _interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As in compiled code, overflow in silence and give records attributes."""
+
+    def adapt(value: Any) -> Any:
+        if hasattr(value, "_make"):  # a named tuple
+            return value._make(map(adapt, value))
+        has_fields = isinstance(value, np.ndarray) and value.dtype.names
+        return value.view(np.recarray) if has_fields else value
+
+    @wraps(function)
+    def interpret(*args: Any, **kwargs: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return function(*map(adapt, args), **kwargs)
+
+    return interpret
 
 
 def read_only(array: Array) -> Array:
@@ -63,4 +84,4 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return numba.void(array, index), generate
 
 
-prefetch: Any = intrinsic(_prefetch)
+prefetch: Any = (lambda array, index: None) if _INTERPRETED else intrinsic(_prefetch)
