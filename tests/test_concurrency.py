@@ -2,7 +2,12 @@
 
 import multiprocessing
 import signal
+import subprocess
+import sys
 import threading
+import time
+import traceback
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -19,6 +24,7 @@ from skmargin import (
     KernelSVCCV,
     PerceptronClassifier,
 )
+from skmargin._utils import blas, threads
 from skmargin._utils.threads import Team, thread_count
 
 X, Y = blobs(3000, 60, classes=3)  # over a megabyte, so that joblib maps it
@@ -74,11 +80,133 @@ def test_joblib_workers_do_not_oversubscribe(backend):
     assert parallel(joblib.delayed(thread_count)(None) for _ in range(2)) == [1, 1]
 
 
-def test_an_error_on_a_helper_thread_reaches_the_caller():
-    failed = threading.Event()
+def test_a_dask_task_takes_one_thread():
+    from distributed import Client
+
+    options = {"processes": False, "dashboard_address": None, "threads_per_worker": 2}
+    with Client(**options) as client, joblib.parallel_config("dask"):
+        assert client.submit(thread_count, None).result() == 1
+        tasks = (joblib.delayed(thread_count)(None) for _ in range(2))
+        assert joblib.Parallel(2)(tasks) == [1, 1]
+
+
+def test_a_thread_that_outlives_the_main_one():
+    code = """if True:
+        import threading
+        from skmargin._utils.threads import Team
+
+        def late():
+            threading.main_thread().join()
+            with Team(2) as team:
+                print(team.map(abs, [-1, -2, -3]))
+
+        threading.Thread(target=late).start()
+    """
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == "[1, 2, 3]\n"
+
+
+def test_works_alone_when_no_thread_can_start(monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threads._thread, "start_new_thread", refuse)
+    with Team(3) as team:
+        assert team.map(abs, [-1, -2, -3]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_nested_maps_stay_within_the_team_and_give_every_core_back(size):
+    running, counts = [], []
+
+    def total(depth):
+        if depth:
+            return sum(team.map(total, [depth - 1] * 3))
+        running.append(None)
+        counts.append(len(running))
+        time.sleep(1e-4)
+        running.pop()
+        return 1
+
+    with Team(size) as team:
+        assert total(5) == 3**5
+        assert max(counts) <= size
+        together = threading.Barrier(size, timeout=60)
+        arrivals = team.map(lambda _: together.wait(), range(size))
+    assert sorted(arrivals) == list(range(size))
+
+
+def test_map_keeps_neither_items_nor_results():
+    together = threading.Barrier(2, timeout=60)
 
     def work(item):
-        if threading.current_thread() is threading.main_thread():
+        together.wait()
+        return item + 1
+
+    with Team(2) as team:
+        items = [np.zeros(1), np.zeros(1)]
+        results = team.map(work, items)
+        watched = [weakref.ref(array) for array in items + results]
+        del items, results
+        assert [reference() for reference in watched] == [None] * 4
+
+
+def test_an_error_reworded_around_a_nested_map_arrives_reworded():
+    def outer(item):
+        if item == "bystander":
+            while True:
+                team.checkpoint()
+                time.sleep(1e-4)
+        try:
+            team.map(lambda value: 1 / value, [0, 0])
+        except ZeroDivisionError:
+            time.sleep(0.02)
+            raise ValueError("the message") from None
+
+    with pytest.raises(ValueError, match="the message"), Team(4) as team:
+        team.map(outer, ["bystander", "culprit"])
+
+
+def test_an_error_handled_around_a_nested_map_cancels_nothing_else():
+    def outer(value):
+        try:
+            return team.map(lambda divisor: 6 // divisor, [value, 1])
+        except ZeroDivisionError:
+            return None
+
+    with Team(4) as team:
+        assert team.map(outer, [0, 2]) == [None, [3, 6]]
+        assert team.map(abs, [-1, -2]) == [1, 2]
+
+
+class SharedLimit:
+    """Like BLIS before version 2, under a threadpoolctl before 3.8."""
+
+    threads = 8
+
+    def get_num_threads(self):
+        return self.threads
+
+    def set_num_threads(self, threads):
+        self.threads = threads
+
+
+def test_a_shared_limit_taken_for_a_threads_own_is_restored(monkeypatch):
+    library = SharedLimit()
+    monkeypatch.setattr(blas, "_libraries", lambda per_thread: [library] * per_thread)
+    first, second = Team(2).__enter__(), Team(2).__enter__()
+    assert library.threads == 1
+    first.__exit__()
+    second.map(time.sleep, [0.01, 0.01])
+    second.__exit__()
+    assert library.threads == 8
+
+
+def test_an_error_on_a_helper_thread_reaches_the_caller():
+    failed, caller = threading.Event(), threading.get_ident()
+
+    def work(item):
+        if threading.get_ident() == caller:
             failed.wait(60)
         else:
             failed.set()
@@ -90,7 +218,7 @@ def test_an_error_on_a_helper_thread_reaches_the_caller():
 
 def interrupt(call):
     """Press Ctrl-C during a call that would otherwise run far longer."""
-    threads, limits = set(threading.enumerate()), blas_limits()
+    limits = blas_limits()
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -99,7 +227,8 @@ def interrupt(call):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    assert set(threading.enumerate()) <= threads
+    for stack in map(traceback.extract_stack, sys._current_frames().values()):
+        assert threads.__file__ not in [frame.filename for frame in stack[1:]]
     assert blas_limits() == limits
 
 

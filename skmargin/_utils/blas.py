@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,33 +14,48 @@ _Limits = list[tuple[Any, int]]
 
 @cache
 def _libraries(per_thread: bool) -> list[Any]:
-    """Return the libraries whose limit is each thread's own, or the other ones."""
+    """Return the libraries whose limit may be each thread's own, or the other ones."""
     return [
         library
         for library in ThreadpoolController().select(user_api="blas").lib_controllers
         if per_thread
         == (
-            library.internal_api == "mkl"
+            library.internal_api in ("mkl", "blis")
             or getattr(library, "threading_layer", "") == "openmp"
         )
     ]
 
 
-def _current(per_thread: bool) -> _Limits:
-    return [(library, library.num_threads) for library in _libraries(per_thread)]
+def _above_one(per_thread: bool) -> _Limits:
+    """Return the limits that need lowering.
+
+    Never restoring a 1 keeps this right where a limit taken for a thread's own is in
+    fact shared, as in older releases of BLIS.
+    """
+    return [
+        (library, threads)
+        for library in _libraries(per_thread)
+        if (threads := library.get_num_threads()) != 1
+    ]
 
 
 def _apply(limits: _Limits, threads: int | None = None) -> None:
     for library, own in limits:
         library.set_num_threads(threads or own)
-        if library.internal_api == "openblas":
-            # Or threadpoolctl would ignore every other thread's requests from now on.
+        if hasattr(library, "clear_controlling_thread"):
+            # Or threadpoolctl 3.8 would ignore other threads' requests from now on.
             library.clear_controlling_thread()
 
 
-def limit_this_thread() -> None:
-    """Limit a helper thread, which ends with its team and so needs no restoring."""
-    _apply(_current(per_thread=True), 1)
+@contextmanager
+def serial_blas_on_this_thread() -> Iterator[None]:
+    """Limit a helper thread, whose team already holds the shared limits."""
+    limits = _above_one(per_thread=True)
+    _apply(limits, 1)
+    try:
+        yield
+    finally:
+        _apply(limits)
 
 
 class _SerialBlas:
@@ -51,10 +68,10 @@ class _SerialBlas:
 
     def hold(self, holder: object) -> None:
         with self._lock:
-            self._holders[holder] = _current(per_thread=True)
+            self._holders[holder] = _above_one(per_thread=True)
             _apply(self._holders[holder], 1)
             if not self._shared:
-                self._shared = _current(per_thread=False)
+                self._shared = _above_one(per_thread=False)
                 _apply(self._shared, 1)
 
     def release(self, holder: object) -> None:
