@@ -1,6 +1,7 @@
 """Fast, exact support vector and perceptron classifiers for scikit-learn."""
 
 from skmargin.comparison import SVCComparison, compare_with_svc
+from skmargin.conversion import from_sklearn, to_sklearn
 from skmargin.grid_search import KernelGridSearchCV
 from skmargin.kernel_perceptron import KernelPerceptronClassifier
 from skmargin.margin_display import MarginDisplay
@@ -22,4 +23,6 @@ __all__ = [
     "SVCComparison",
     "SearchDisplay",
     "compare_with_svc",
+    "from_sklearn",
+    "to_sklearn",
 ]

@@ -12,6 +12,7 @@ from skmargin.svc import KernelSVC
 
 COUNTERPARTS: dict[type, type] = {KernelSVC: svm.SVC}
 
+DENSE_KERNELS = ("chi2", "additive_chi2")  # pairwise_kernels refuses them sparse rows
 _LIBSVM_KERNELS = {
     name: name for name in ("linear", "poly", "rbf", "sigmoid", "precomputed")
 } | {"polynomial": "poly"}

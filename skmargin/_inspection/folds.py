@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, get_tags
 
+from skmargin._inspection.counterpart import DENSE_KERNELS
 from skmargin._kernels.called import take_rows
 from skmargin._svm.kernel_model import rows_for_callable
 from skmargin._utils.typing import Array, Data
@@ -70,6 +71,6 @@ def _for_both(kernel: Any, X: Data) -> Data:
     if callable(kernel):
         return rows_for_callable(X)
     X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
-    if not sparse.issparse(X) or kernel in ("chi2", "additive_chi2"):
+    if not sparse.issparse(X) or kernel in DENSE_KERNELS:
         return as_dense(X)
     return sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)  # 32-bit indices
