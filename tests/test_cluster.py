@@ -11,14 +11,23 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 from reference import blobs
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
-from skmargin import KernelSVC, KernelSVCCV
+from skmargin import KernelGridSearchCV, KernelSVC, KernelSVCCV
+from skmargin._search import dispatch
 
 pytestmark = pytest.mark.filterwarnings("ignore::skmargin.GridEdgeWarning")
 
 CS, GAMMAS = [0.1, 1, 10], [0.01, 0.03, 0.1, 0.3, 1, 3]
 SEARCHES = {
     "shared": lambda scoring: KernelSVCCV(Cs=CS, gammas=GAMMAS, scoring=scoring, cv=3),
+    "pipeline": lambda scoring: KernelGridSearchCV(
+        Pipeline([("scale", StandardScaler()), ("svc", KernelSVC())]),
+        {"svc__C": CS, "svc__gamma": GAMMAS[:2], "scale__with_std": [True, False]},
+        scoring=scoring,
+        cv=3,
+    ),
     "grid": lambda scoring: GridSearchCV(
         KernelSVC(), {"C": CS, "gamma": GAMMAS}, scoring=scoring, cv=3
     ),
@@ -68,7 +77,8 @@ def test_scores_equal_the_local_ones(client, tmp_path, search, lose_a_worker):
     assert_array_equal(*(one.cv_results_["mean_test_score"] for one in (remote, local)))
 
 
-def test_the_data_is_sent_once_and_no_gram_matrix(client):
+@pytest.mark.parametrize("search", ["shared", "pipeline"])
+def test_the_data_is_sent_once_and_no_gram_matrix(client, search):
     X, y = blobs(1000, 50)
     client.wait_for_workers(2)
 
@@ -76,6 +86,7 @@ def test_the_data_is_sent_once_and_no_gram_matrix(client):
         log = dask_worker.transfer_incoming_log
         return sum(entry["total"] for entry in log if entry["total"] > X.nbytes)
 
+    before = sum(client.run(received).values())
     scattered, scatter = [], client.scatter
     with pytest.MonkeyPatch.context() as patch, joblib.parallel_config(backend="dask"):
         patch.setattr(
@@ -83,10 +94,10 @@ def test_the_data_is_sent_once_and_no_gram_matrix(client):
             "scatter",
             lambda data, **kw: scattered.append(data) or scatter(data, **kw),
         )
-        SEARCHES["shared"](None).fit(X, y)
+        SEARCHES[search](None).fit(X, y)
     (study,) = scattered
     assert X.nbytes < len(pickle.dumps(study)) < 1.5 * X.nbytes
-    assert sum(client.run(received).values()) < 1.5 * X.nbytes
+    assert sum(client.run(received).values()) - before < 1.5 * X.nbytes
 
 
 def test_losing_the_only_copy_of_the_data(client, monkeypatch):
@@ -109,3 +120,24 @@ def test_losing_the_only_copy_of_the_data(client, monkeypatch):
     local = SEARCHES["shared"](None).fit(X, y)
     assert holders
     assert_array_equal(*(one.cv_results_["mean_test_score"] for one in (remote, local)))
+
+
+def test_a_task_takes_only_its_share_of_the_cores(monkeypatch):
+    sizes, evaluate = [], dispatch.evaluate
+
+    def note_the_team(study, task, team, advance):
+        sizes.append(team.size)
+        return evaluate(study, task, team, advance)
+
+    monkeypatch.setattr(dispatch, "evaluate", note_the_team)
+    X, y = blobs()
+    with joblib.parallel_config("loky"):
+        SEARCHES["shared"](None).set_params(n_jobs=1).fit(X, y)
+    assert sizes == [1]
+    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    with (
+        Client(processes=False, protocol="tcp", host="127.0.0.1", **options),
+        joblib.parallel_config("dask"),
+    ):
+        SEARCHES["shared"](None).fit(X, y)
+    assert sizes == [1] * (1 + len(GAMMAS))

@@ -83,14 +83,14 @@ def test_string_kernel(run):
 
 def test_digits_search(run):
     example = run("digits_search")
-    ours, theirs, built_in = example.searches.values()
+    ours, theirs = example.searches.values()
     assert ours.best_score_ > 0.98
-    for search in theirs, built_in[-1]:
-        np.testing.assert_allclose(
-            search.cv_results_["mean_test_score"],
-            ours.cv_results_["mean_test_score"],
-            atol=0.01,
-        )
-    assert all(name in example.output for name in example.searches)
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_test_score"],
+        theirs.cv_results_["mean_test_score"],
+        atol=0.002,
+    )
+    for words in [*example.searches, "1,347 rows", "off the clock"]:
+        assert words in example.output
     assert example.comparison.equal_predictions > 0.995
-    assert example.display.scores.max() == built_in[-1].best_score_
+    assert example.display.scores.max() == ours.best_score_
