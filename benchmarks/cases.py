@@ -13,7 +13,6 @@ class Case(NamedTuple):
     data: Callable[[], tuple]
     options: dict
     quick: bool = False  # whether the quick mode includes it
-    grid: dict | None = None
 
 
 def plain(name, rows=None):
@@ -86,19 +85,4 @@ PREDICTIONS = [
     Case("letter", lambda: scaled("letter", 5000), {"C": 16, "gamma": 0.2}),
     Case("fashion", lambda: plain("fashion", 3000), {"C": 10}),
     Case("text", lambda: text(2000), {}),
-]
-
-RBF_GRID = {"C": [0.1, 1, 10, 100, 1000], "gamma": [0.001, 0.003, 0.01, 0.03, 0.1]}
-POLY_GRID = {"C": [0.1, 1, 10], "gamma": [0.003, 0.01, 0.03], "degree": [2, 3, 4]}
-GRID_SEARCHES = [
-    Case("spam", lambda: scaled("spam"), {}, grid=RBF_GRID),
-    Case("dna", lambda: plain("dna"), {}, grid=RBF_GRID),
-    Case("spam, poly", lambda: scaled("spam"), POLY, grid=POLY_GRID),
-    Case("satellite, poly", lambda: scaled("satellite"), POLY, grid=POLY_GRID),
-]
-SHARED_SEARCHES = [
-    Case(
-        "digits", digits, {}, True, RBF_GRID | {"gamma": [0.003, 0.01, 0.03, 0.1, 0.3]}
-    ),
-    *GRID_SEARCHES,
 ]

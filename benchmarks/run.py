@@ -6,6 +6,7 @@ import warnings
 import cases
 import perceptrons
 import scale
+import searches
 import speed
 from datasets import SOURCES
 from measure import describe_machine
@@ -17,8 +18,8 @@ SPEED = [
     speed.fit,
     speed.conditioning,
     speed.predict,
-    speed.grid,
-    speed.search,
+    searches.search,
+    searches.grid,
     speed.whole,
     perceptrons.perceptron,
     speed.interfaces,

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import cache, partial
+from functools import partial
 
 import cases
 import cvxopt
@@ -13,10 +13,9 @@ import numpy as np
 from measure import PEERS, Table, checked_agreement, checked_violation, race, shape
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
-from skmargin import KernelPerceptronClassifier, KernelSVC, KernelSVCCV
+from skmargin import KernelPerceptronClassifier, KernelSVC
 
 CONTENDERS = {"skmargin": KernelSVC} | PEERS
 
@@ -76,58 +75,6 @@ def predict(quick):
             times, _ = race(calls, 0.5, 200 if count == 1 else 15)
             table.timed({"Model": case.name, "Rows": f"{count:,}"}, times)
     table.conclude(2, 1)
-
-
-def _grid_search(kind, case, n_jobs):
-    X, y = case.data()
-    if n_jobs > 1:  # start the workers and import the estimator there
-        GridSearchCV(kind(**case.options), {"C": [1, 2]}, n_jobs=n_jobs).fit(
-            X[::9], y[::9]
-        )
-    search = GridSearchCV(kind(**case.options), case.grid, n_jobs=n_jobs)
-    times, _ = race({"search": partial(search.fit, X, y)}, 4, 2)
-    return times["search"], search.cv_results_["mean_test_score"]
-
-
-@cache
-def _peer_searches(name, n_jobs):
-    (case,) = (case for case in cases.SHARED_SEARCHES if case.name == name)
-    return {peer: _grid_search(kind, case, n_jobs) for peer, kind in PEERS.items()}
-
-
-def _add_search(table, before, case, n_jobs, seconds, scores):
-    peers = _peer_searches(case.name, n_jobs)
-    times = {"skmargin": seconds} | {
-        name: outcome[0] for name, outcome in peers.items()
-    }
-    gap = np.abs(scores - peers["SVC"][1]).max()
-    assert gap < 2e-3, f"A mean score differs from SVC's by {gap}."
-    table.timed(
-        {"Data": case.name} | before, times, {"Largest score gap": f"{gap:.4f}"}
-    )
-
-
-def grid(quick):
-    if not quick:
-        table = Table("GridSearchCV")
-        for case in cases.GRID_SEARCHES:
-            for n_jobs in (1, 2):
-                ours = _grid_search(KernelSVC, case, n_jobs)
-                _add_search(table, {"n_jobs": n_jobs}, case, n_jobs, *ours)
-        table.conclude(5, 3)
-
-
-def search(quick):
-    table = Table("KernelSVCCV against GridSearchCV(n_jobs=2)")
-    for case in chosen(cases.SHARED_SEARCHES, quick):
-        axes = {name + "s": values for name, values in case.grid.items()}
-        model = KernelSVCCV(**axes, **case.options)
-        times, _ = race({"search": partial(model.fit, *case.data())}, 3)
-        assert model.kkt_violation_.max() <= model.tol
-        _add_search(
-            table, {}, case, 2, times["search"], model.cv_results_["mean_test_score"]
-        )
-    table.conclude(10, 5)
 
 
 def _textbook_qp(X, y, C):
