@@ -237,6 +237,8 @@ def _import(theirs: Any, probability: bool) -> Any:
         "_support_rows": copy.deepcopy(vectors) if callable(kernel) else None,
         "_weights": None,
     }
+    if len(theirs.shape_fit_) == 2:  # with a callable kernel, it has not recorded this
+        state["n_features_in_"] = theirs.shape_fit_[1]
     if is_classifier(theirs):
         state |= _classifier_state(theirs, ours, probability)
     elif is_regressor(theirs):

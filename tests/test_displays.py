@@ -276,7 +276,8 @@ def test_a_halving_search_is_drawn_one_round_at_a_time(resource):
     grid = {"C": [0.1, 1, 10], "gamma": [0.1, 1, 10]}
     budget = {"resource": resource, "min_resources": 24, "max_resources": 80}
     search = HalvingGridSearchCV(KernelSVC(), grid, cv=2, random_state=0, **budget)
-    means = search.fit(X, y).cv_results_["mean_test_score"]
+    search.fit(X, y)
+    means = getattr(search, "all_cv_results_", search.cv_results_)["mean_test_score"]
     first = SearchDisplay.from_estimator(search)
     np.testing.assert_array_equal(first.scores.ravel(), means[:9])
     assert first.score_label == f"Mean test score in round 0 ({resource}=24)"

@@ -29,14 +29,16 @@ def read_results(search: Any, metric: str | None, iteration: int | None) -> Cand
     points = list(results["params"])
     verdict, round_label = f"Best: {means[best]:.4g}", ""
     if "iter" in results:
+        # From scikit-learn 1.10, `cv_results_` has the last round alone.
+        results = getattr(search, "all_cv_results_", results)
         rounds = np.unique(results["iter"])
         if not -len(rounds) <= (iteration or 0) < len(rounds):
             raise ValueError(f"iteration must be one of {rounds}; got {iteration}.")
         kept = np.flatnonzero(results["iter"] == rounds[iteration or 0])
-        points = [_without(search.resource, point) for point in points]
-        winner = repr(points[best])  # values such as arrays cannot be compared
-        points, means = [points[at] for at in kept], means[kept]
-        best = list(map(repr, points)).index(winner)
+        winner = _without(search.resource, points[best])
+        points = [_without(search.resource, results["params"][at]) for at in kept]
+        means = results[_MEAN + metric][kept]
+        best = list(map(repr, points)).index(repr(winner))  # values may be arrays
         verdict = "Winner of the last round"
         round_label = (
             f" in round {results['iter'][kept[0]]} "
