@@ -1,9 +1,8 @@
 """The linear perceptron."""
 
+import copy
 import warnings
-import zlib
-from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import Any, Self
 
@@ -15,11 +14,13 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from skmargin._perceptron.learning import NEVER, Learned, Learner, scores, winners
+from skmargin._perceptron.migration import take_old_stream
 from skmargin._perceptron.passes import Update
-from skmargin._perceptron.scaling import Scaling, Statistics, measure
-from skmargin._perceptron.training import Outcome, Problem, Stopping, train
+from skmargin._perceptron.rows import without_empty_columns
+from skmargin._perceptron.stream import Stream, resumed
+from skmargin._perceptron.training import Stopping
 from skmargin._utils import parameters as rules
-from skmargin._utils.distinct import distinct_rows
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import (
     all_or_nothing,
@@ -54,8 +55,6 @@ _RULES = {
     "standardize": rules.BOOLEAN,
 }
 _TIE = 1e-11
-_FLOAT32 = np.finfo(np.float32)
-_NEVER = float(_FLOAT32.min)  # the intercept of a class without weight
 
 
 class PerceptronClassifier(ClassifierMixin, BaseEstimator):
@@ -78,8 +77,8 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
     max_iter : int, default=1000
         The most epochs that `fit` runs.
     tol : float or None, default=0.001
-        After 100,000 row visits, stop once the mean loss has not fallen by `tol` for
-        `n_iter_no_change` epochs. None turns this rule off.
+        Stop once the mean loss has not fallen by `tol` for `n_iter_no_change` epochs.
+        Rows that may yet be separated get 100,000 visits first. None turns this off.
     shuffle : bool, default=True
         Whether each epoch takes the rows in a new random order. If so, `fit` merges
         equal rows and does not depend on the order in which rows are given.
@@ -106,6 +105,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         over all row visits, rather than the last weights.
     standardize : bool, default=True
         Whether to step as if each feature were centred and divided by its range.
+        Rows that are mostly zero, such as text, are divided by their usual length.
         `coef_` is in the features' own units either way.
 
     Attributes
@@ -142,7 +142,6 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
     """
 
     classes_: Array
-    coef_: Data
     intercept_: Array
     mistakes_: Array
     n_iter_: int
@@ -189,7 +188,6 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         self.standardize = standardize
 
     @all_or_nothing
-    @np.errstate(all="ignore")  # _publish reports an overflow
     def fit(
         self,
         X: Data,
@@ -219,7 +217,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
             The fitted estimator.
         """
         rules.check_parameters(self, _RULES)
-        if self.warm_start and hasattr(self, "coef_"):
+        if self.warm_start and self.__sklearn_is_fitted__():
             coef_init = self.coef_ if coef_init is None else coef_init
             if intercept_init is None:
                 intercept_init = self.intercept_
@@ -227,48 +225,31 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         X = check_features(self, X, reset=True)
         self.classes_, labels = encode_labels(check_labels(self, y, X.shape[0]))
         weights = check_weights(sample_weight, len(labels))
-        factors = class_multipliers(self.class_weight, self.classes_, labels, weights)
-        weighted = weights * factors[labels]
-        require_two_classes(labels, weighted)
-
-        order = np.flatnonzero(weights)
-        held_out = order[:0]
-        if self.early_stopping:
-            order, held_out = self._split(order, labels)
-        held_out_weights = weights[held_out]
-        if self.shuffle:
-            weights[held_out] = 0
-            order, _, weights, _ = distinct_rows(X, labels, weights)
-        else:
-            weights = weights[order]
-        problem = self._pose(X, order, labels, weights, factors, None)
+        learner = self._learner(labels, weights, visited=0)
+        require_two_classes(labels, weights * learner.class_weights[labels])
+        held_out = self._held_out(labels, weights)
+        start = self._start(coef_init, intercept_init)
         stopping = Stopping(
             int(self.max_iter),
             self.tol,
             self.n_iter_no_change,
-            _error_rates(problem, held_out, held_out_weights),
+            from_zero=coef_init is None and intercept_init is None,
         )
-        start = self._start(problem, coef_init, intercept_init)
-        outcome = self._train(problem, start, stopping, visited=0)
-
+        with np.errstate(all="ignore"):  # an overflow is reported at the end
+            learned = learner.fit(X, labels, weights, held_out, start, stopping)
+        self._adopt(learned)
         self.t_ = 1.0 + self.n_iter_ * len(labels)
-        self.converged_ = bool(outcome.converged.all())
-        self._last, self._visits = outcome.last, outcome.visits
-        self._mean = np.where(outcome.converged[:, None], outcome.last, outcome.mean)
-        absent = np.bincount(labels, weighted)[problem.targets] == 0
-        self._publish(problem, X.dtype, absent)
-        if self.tol is not None and not (outcome.converged | outcome.plateaued).all():
+        if self.tol is not None and learned.cut_short:
             warnings.warn(
                 "Maximum number of iteration reached before convergence: the last of "
                 f"{self.n_iter_} epochs made {self.mistakes_[-1]} mistakes. Consider "
                 "increasing max_iter to improve the fit.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=3,
             )
         return self
 
     @all_or_nothing
-    @np.errstate(all="ignore")
     def partial_fit(
         self, X: Data, y: Any, classes: Any = None, sample_weight: Any = None
     ) -> Self:
@@ -303,37 +284,26 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         X = check_features(self, X, reset=first)
         labels = self._declared_labels(check_labels(self, y, X.shape[0]), classes)
         weights = check_weights(sample_weight, len(labels))
-        factors = class_multipliers(self.class_weight, self.classes_, labels, weights)
-        if not hasattr(self, "coef_"):
-            n_units = len(self._targets())
-            self.coef_ = np.zeros((n_units, X.shape[1]), X.dtype)
-            self.intercept_ = np.zeros(n_units, X.dtype)
-            self.n_iter_, self.mistakes_ = 0, np.zeros(0, dtype=int)
-            self.converged_ = False
         self.t_ = getattr(self, "t_", 1.0)
-        order = np.flatnonzero(weights)
-        if not len(order):
-            return self
-
-        resumes = getattr(self, "_checksum", None) == self._current_checksum()
-        seen = None
-        if getattr(self, "_summary", None) is not None:
-            seen = Statistics(self._summary, self._mass)
-        problem = self._pose(X, order, labels, weights[order], factors, seen)
-        start = self._last if resumes else self._start(problem, *self._model())
-        outcome = self._train(problem, start, Stopping(1), visited=int(self.t_) - 1)
-
-        mean, visits = outcome.mean, outcome.visits
-        if resumes and self.average:
-            visits = visits + self._visits
-            mean = self._mean + (outcome.visits / visits)[:, None] * (mean - self._mean)
-        self._last, self._mean, self._visits = outcome.last, mean, visits
-        self.t_ += len(labels)
-        self._publish(problem, X.dtype)
-        self.converged_ = not self.mistakes_[0] and bool(
-            (_winners(self._scores(X)) == labels)[order].all()
-        )
+        learner = self._learner(labels, weights, visited=int(self.t_) - 1)
+        if not self.__sklearn_is_fitted__():
+            blank = self._resumed(None, None)
+            intercept = np.zeros(len(learner.targets), X.dtype)
+            self._adopt(Learned(None, intercept, blank, np.zeros(0, dtype=int), False))
+        if weights.any():
+            single = self._dtype() == np.float32
+            with np.errstate(all="ignore"):
+                stream = self._current_stream(learner.update)
+                self._adopt(learner.partial_fit(X, labels, weights, stream, single))
+            self.t_ += len(labels)
         return self
+
+    @cached_property
+    def coef_(self) -> Data:
+        """The weights, which a stream works out only when they are asked for."""
+        if "_stream" not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no coef_ before a fit.")
+        return self._coef_of(Stream(**self._stream))
 
     def decision_function(self, X: Data) -> Array:
         """Return ``X @ coef_.T + intercept_``.
@@ -348,8 +318,13 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
             With two classes, a positive score means ``classes_[1]``.
         """
-        check_is_fitted(self, "coef_")
-        return self._scores(check_features(self, X, reset=False))
+        check_is_fitted(self)
+        X = check_features(self, X, reset=False)
+        if "coef_" in vars(self) or X.size >= X.shape[1]:
+            return scores(X, self.coef_, self.intercept_)
+        X, columns = without_empty_columns(X, np.zeros(0, dtype=np.intp))
+        coef = self._coef_of(Stream(**self._stream).take(columns))
+        return scores(X, coef, self.intercept_)
 
     def predict(self, X: Data) -> Array:
         """Return the class with the highest score.
@@ -364,19 +339,23 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         labels : ndarray of shape (n_samples,)
             One of `classes_` for each row.
         """
-        winners = _winners(self.decision_function(X))
-        return self.classes_[winners]
+        labels = winners(self.decision_function(X))
+        return self.classes_[labels]
 
     def sparsify(self) -> Self:
-        """Store `coef_` as a CSR matrix.
+        """Store `coef_` as a CSR matrix, and drop the last weights behind the average.
+
+        `partial_fit` can still go on, from `coef_`.
 
         Returns
         -------
         self : PerceptronClassifier
             The same estimator.
         """
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self)
         self.coef_ = sparse.csr_matrix(self.coef_)
+        if "_stream" in vars(self):
+            self._essentials = Stream(**self.__dict__.pop("_stream")).essentials()
         return self
 
     def densify(self) -> Self:
@@ -387,7 +366,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         self : PerceptronClassifier
             The same estimator.
         """
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self)
         self.coef_ = as_dense(self.coef_)
         return self
 
@@ -396,12 +375,24 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _model(self) -> tuple[Array, Array]:
-        return as_dense(self.coef_), self.intercept_
+    def __sklearn_is_fitted__(self) -> bool:
+        return "coef_" in vars(self) or "_stream" in vars(self)
 
-    def _scores(self, X: Data) -> Array:
-        scores = as_dense(X @ self.coef_.T) + self.intercept_
-        return scores.ravel() if scores.shape[1] == 1 else scores
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin.__dict__.update(vars(self))
+        if "_stream" in vars(self):  # partial_fit edits it in place
+            twin._stream = copy.deepcopy(self._stream)
+        return twin
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_last" in state:
+            stream, edited = take_old_stream(self.__dict__, self._update().shrinkage)
+            if edited:
+                self._essentials = stream.essentials()
+            else:
+                self._keep(stream)
 
     def _targets(self) -> Array:
         """Return the positive label of each binary problem."""
@@ -431,59 +422,31 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
             )
         return np.array([positions[name] for name in names])[present.searchsorted(y)]
 
-    def _split(self, order: Array, labels: Array) -> tuple[Array, Array]:
-        """Return the rows to train on, in their given order, and the held-out rows."""
-        kept, held_out = train_test_split(
-            order,
+    def _held_out(self, labels: Array, weights: Array) -> Array:
+        """Return the rows that `early_stopping` keeps from training."""
+        if not self.early_stopping:
+            return np.zeros(0, dtype=np.intp)
+        rows = np.flatnonzero(weights)
+        _, held_out = train_test_split(
+            rows,
             test_size=float(self.validation_fraction),
             random_state=self.random_state,
-            stratify=labels[order],
+            stratify=labels[rows],
         )
-        return np.sort(kept), held_out
+        return held_out
 
-    def _pose(
-        self,
-        X: Data,
-        order: Array,
-        labels: Array,
-        weights: Array,
-        factors: Array,
-        seen: Statistics | None,
-    ) -> Problem:
-        """Update the feature statistics, and lay out the binary problems."""
-        statistics, wild = None, order[:0]
-        if self.standardize:
-            statistics, wild = measure(X, order, weights)
-            if seen is not None:
-                statistics = seen.merged(statistics)
-        self._summary: Any
-        self._summary, self._mass = statistics or (None, 0.0)
-        scaling = Scaling(statistics, X.shape[1], bool(self.fit_intercept))
-        if len(wild):
-            weights = weights * scaling.damping(X, wild)[order]
-        targets = self._targets()
-        steps = np.full((len(targets), 2), float(self.eta0))
-        steps[:, 0] *= factors[targets]
-        if len(targets) == 1:
-            steps[:, 1] *= factors[0]
-        return Problem(X, order, labels, weights, targets, steps, scaling)
-
-    def _start(self, problem: Problem, coef: Any, intercept: Any) -> Array:
-        """Return the scaled model for starting values in the user's units."""
-        shape = len(problem.targets), problem.X.shape[1]
-        if coef is None and intercept is None:
-            return np.zeros((shape[0], shape[1] + 1))
+    def _start(self, coef: Any, intercept: Any) -> tuple[Array, Array]:
+        """Return checked copies of the starting values."""
+        shape = len(self._targets()), self.n_features_in_
         coef = _initial(coef, "coef_init", shape)
         intercept = _initial(intercept, "intercept_init", shape[:1])
-        intercept = np.where(intercept == _NEVER, 0.0, intercept)
-        return problem.scaling.to_scaled(coef, intercept)
+        intercept[intercept == NEVER] = 0.0
+        return coef, intercept
 
-    def _train(
-        self, problem: Problem, start: Array, stopping: Stopping, visited: int
-    ) -> Outcome:
+    def _update(self) -> Update:
         strength = float(self.eta0 * self.alpha) if self.penalty else 0.0
         l1_share = float({"l1": 1, "l2": 0}.get(str(self.penalty), self.l1_ratio))
-        update = Update(
+        return Update(
             l2_keep=max(0.0, 1 - (1 - l1_share) * strength),
             l1_cut=l1_share * strength,
             # Scaling turns exact ties into rounding noise, which must not pass.
@@ -492,49 +455,69 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
             average=bool(self.average),
             shuffle=bool(self.shuffle),
         )
-        outcome = train(
-            problem,
-            start,
-            update,
-            stopping,
-            seed=_seed(self.random_state) + visited if self.shuffle else 0,
-            n_jobs=self.n_jobs,
-            verbose=self.verbose,
+
+    def _learner(self, labels: Array, weights: Array, visited: int) -> Learner:
+        return Learner(
+            self._targets(),
+            class_multipliers(self.class_weight, self.classes_, labels, weights),
+            float(self.eta0),
+            self._update(),
+            bool(self.standardize),
+            _seed(self.random_state) + visited if self.shuffle else 0,
+            self.n_jobs,
+            self.verbose,
         )
-        self.mistakes_ = outcome.mistakes.sum(axis=0)
-        self.n_iter_ = len(self.mistakes_)
-        return outcome
 
-    def _publish(
-        self, problem: Problem, dtype: Any, absent: Array | None = None
-    ) -> None:
-        """Set `coef_` and `intercept_` from the scaled model."""
-        coef, intercept = problem.scaling.to_user(self._mean)
-        if not np.isfinite(intercept).all():  # any weight that is not finite spoils it
-            raise ValueError(
-                "Floating-point under-/overflow occurred. Lower eta0 or the weights, "
-                "or scale the features (standardize=True does)."
+    def _adopt(self, learned: Learned) -> None:
+        """Set the fitted attributes."""
+        self.__dict__.pop("coef_", None)
+        if learned.coef is not None:
+            self.coef_ = learned.coef
+        self.intercept_, self.converged_ = learned.intercept, learned.converged
+        self.mistakes_, self.n_iter_ = learned.mistakes, len(learned.mistakes)
+        self._keep(learned.stream)
+
+    def _keep(self, stream: Stream) -> None:
+        """Store the stream as plain values, with what shows an edit of the model."""
+        self.__dict__.pop("_essentials", None)
+        self._stream = stream._asdict()
+        self._kept_intercept = np.array(self.intercept_)
+        self._kept_options = bool(self.standardize), bool(self.fit_intercept)
+
+    def _dtype(self) -> Any:
+        return getattr(self, "_kept_intercept", np.zeros(0)).dtype
+
+    def _coef_of(self, stream: Stream) -> Array:
+        return stream.caught_up().mean.astype(self._dtype(), copy=False)
+
+    def _current_stream(self, update: Update) -> Stream:
+        """Return the stream to go on with, which follows any edit of the model."""
+        essentials = getattr(self, "_essentials", {})
+        if "_stream" in vars(self):
+            stream = Stream(**self._stream)
+            if self._is_edited(stream):
+                essentials = stream.essentials() | {"visits": None}
+            elif stream.shrinkage == update.shrinkage:
+                return stream
+            else:
+                return stream.caught_up()._replace(shrinkage=update.shrinkage)
+        if essentials and bool(len(essentials["summary"])) != bool(self.standardize):
+            essentials = {}
+        return self._resumed(self.coef_, self.intercept_, **essentials)
+
+    def _is_edited(self, stream: Stream) -> bool:
+        return (
+            self._kept_options != (self.standardize, self.fit_intercept)
+            or not np.array_equal(self._kept_intercept, self.intercept_)
+            or (
+                "coef_" in vars(self)
+                and not np.array_equal(as_dense(self.coef_), self._coef_of(stream))
             )
-        if dtype == np.float32 and not len(problem.scaling.far):
-            sizes = np.abs(np.append(coef, intercept))
-            if ((sizes < 1e30) & ((sizes > _FLOAT32.tiny) | (sizes == 0))).all():
-                coef, intercept = coef.astype(dtype), intercept.astype(dtype)
-        if absent is not None:
-            coef[absent], intercept[absent] = 0.0, _NEVER
-        coef += 0.0  # no negative zero, which sparsify would not keep
-        self.coef_, self.intercept_ = coef, intercept
-        self._checksum = self._current_checksum()
+        )
 
-    def _current_checksum(self) -> int:
-        """Return a number that changes if the caller edits the model or its scaling."""
-        checksum = 2 * bool(self.standardize) + bool(self.fit_intercept)
-        for part in self._model():
-            checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
-        return checksum
-
-
-def _winners(scores: Array) -> Array:
-    return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+    def _resumed(self, coef: Any, intercept: Any, **essentials: Any) -> Stream:
+        start, shrinkage = self._start(coef, intercept), self._update().shrinkage
+        return resumed(*start, bool(self.standardize), shrinkage, **essentials)
 
 
 def _draw_seed(random_state: Any) -> int:
@@ -555,26 +538,12 @@ def _initial(given: Any, name: str, shape: tuple[int, ...]) -> Array:
     if given is None:
         return np.zeros(shape)
     values = np.atleast_1d(as_dense(given))
-    values = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
+    values = check_array(
+        values, ensure_2d=False, dtype=np.float64, order="C", copy=True, input_name=name
+    )
     if values.shape != shape and (shape[0] > 1 or values.size != shape[-1]):
         raise ValueError(
             f"Provided {name} does not match dataset: its shape is {values.shape}, "
             f"not {shape}."
         )
     return values.reshape(shape)
-
-
-def _error_rates(
-    problem: Problem, rows: Array, weights: Array
-) -> Callable[[Array, Array], Array] | None:
-    """Return the function that scores binary models on held-out rows, if any."""
-    if not len(rows):
-        return None
-    X, labels = problem.X[rows], problem.labels[rows, None]
-
-    def error_rates(model: Array, targets: Array) -> Array:
-        coef, intercept = problem.scaling.to_user(model)
-        wrong = (X @ coef.T + intercept > 0) != (labels == targets)
-        return weights @ wrong / weights.sum()
-
-    return error_rates

@@ -1,23 +1,33 @@
 """The linear perceptron's updates, stop rule and interface."""
 
+import io
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, make_blobs
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import Perceptron
 from sklearn.model_selection import ShuffleSplit, cross_val_score
 
-from skmargin import _progress
 from skmargin._perceptron import passes, training
+from skmargin._utils import progress
 from skmargin.perceptron import PerceptronClassifier
 
 TEXTBOOK = {"standardize": False, "average": False, "shuffle": False, "tol": None}
 PENALTIES = [None, "l2", "l1", "elasticnet"]
 HALVES = [0, 0, 0, 1, 1, 1]
+THIN_GAP = np.r_[np.linspace(0, 0.695, 20), np.linspace(0.705, 1, 20)][:, None]
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 2**31)
 
@@ -31,6 +41,15 @@ def noisy(seed=0, classes=2, rows=60, zeros=0.0):
     y = np.arange(rows) % classes
     X = rng.normal(size=(rows, 5)) + 0.5 * y[:, None] * rng.normal(size=5)
     return X * (rng.random(X.shape) >= zeros), y
+
+
+def documents(rows, classes, words=2000, length=40):
+    """Return TF-IDF rows of Zipf-distributed words, whose odds vary with the class."""
+    rng = np.random.default_rng(0)
+    y = rng.permutation(rows) % classes
+    odds = rng.lognormal(sigma=0.7, size=(classes, words)) / np.arange(3, words + 3)
+    counts = rng.multinomial(length, (odds / odds.sum(axis=1, keepdims=True))[y])
+    return TfidfTransformer().fit_transform(sparse.csr_matrix(counts)), y
 
 
 def assert_same_model(first, second):
@@ -196,11 +215,123 @@ def test_default_accuracy_is_no_worse_than_scikit_learns(load):
     assert ours >= theirs
 
 
-def test_a_flat_loss_stops_the_fit_only_after_100000_visits():
+def test_a_flat_loss_stops_the_fit_after_100000_visits():
     X, y = noisy(rows=1000)
-    assert PerceptronClassifier(tol=10).fit(X, y).n_iter_ == 100
-    assert PerceptronClassifier(tol=10, n_iter_no_change=150).fit(X, y).n_iter_ == 151
-    assert PerceptronClassifier(tol=None, max_iter=1500).fit(X, y).n_iter_ == 1500
+    model = PerceptronClassifier(tol=10)
+    assert model.fit(X, y, np.ones(5)).n_iter_ == 100
+    assert model.set_params(n_iter_no_change=150).fit(X, y).n_iter_ == 151
+    assert model.set_params(tol=None, max_iter=1500).fit(X, y).n_iter_ == 1500
+
+
+def test_overlapping_rows_stop_sooner_and_a_thin_gap_is_still_found(monkeypatch):
+    model = PerceptronClassifier(tol=10)
+    assert 5 < model.fit(*noisy(rows=1000)).n_iter_ < 100
+    monkeypatch.setattr(training, "_FIRST_REVIEW", 1)  # so that the gap is judged
+    assert model.fit(THIN_GAP, THIN_GAP[:, 0] > 0.7).converged_ and model.n_iter_ > 40
+
+
+def test_the_margin_bound_is_no_less_than_the_margin(monkeypatch):
+    bounds, bound_margins = [], passes.bound_margins
+
+    def record(units, columns, margins):
+        bound_margins(units, columns, margins)
+        bounds.append(margins.item())
+
+    monkeypatch.setattr(passes, "bound_margins", record)
+    monkeypatch.setattr(training, "_FIRST_REVIEW", 1)
+    PerceptronClassifier(tol=10).fit(THIN_GAP, THIN_GAP[:, 0] > 0.7)
+    assert 0.005 / np.hypot(1, 0.7 - THIN_GAP.mean()) <= min(bounds) < 0.1
+
+
+@pytest.mark.parametrize(("classes", "each"), [(30, 5), (20, 20)])
+def test_few_documents_a_class_are_learned_as_well_as_by_scikit_learn(classes, each):
+    X, y = documents(classes * each + 1000, classes)
+    ours, theirs = (
+        model.fit(X[1000:], y[1000:]).score(X[:1000], y[:1000])
+        for model in (PerceptronClassifier(), Perceptron())
+    )
+    assert ours >= theirs > 2 / classes
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e6])
+def test_text_gives_the_same_scores_in_any_unit(unit):
+    X, y = documents(300, 3)
+    model = PerceptronClassifier(shuffle=False)
+    expected = model.fit(X, y).decision_function(X)
+    assert_allclose(model.fit(X * unit, y).decision_function(X * unit), expected)
+
+
+@pytest.mark.parametrize("share", [0.1, 1])
+@pytest.mark.parametrize(("unit", "origin"), [(1e-6, 0), (1e6, 0), (1e3, 1.7e9)])
+def test_a_column_in_other_units_does_not_drown_the_words(share, unit, origin):
+    X, y = documents(1600, 3)
+    rng = np.random.default_rng(0)
+    extra = (origin + unit * rng.random((1600, 1))) * (rng.random((1600, 1)) < share)
+    plain, mixed = (
+        PerceptronClassifier().fit(rows[:600], y[:600]).score(rows[600:], y[600:])
+        for rows in (X, sparse.hstack([X, extra]).tocsr())
+    )
+    assert mixed > plain - 0.05 > 0.7
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1e-6, 0), (1e6, 0), (1e3, 1.7e9)])
+def test_a_column_in_other_units_is_heard_beside_the_words(unit, origin):
+    X, _ = documents(1600, 3)
+    extra = np.random.default_rng(0).random((1600, 1))
+    X, y = sparse.hstack([X, origin + unit * extra]).tocsr(), extra[:, 0] > 0.5
+    assert PerceptronClassifier().fit(X[:600], y[:600]).score(X[600:], y[600:]) > 0.8
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+def test_text_gives_one_model_in_any_storage_and_order(penalty):
+    X, y = documents(200, 3)
+    model = PerceptronClassifier(penalty=penalty, max_iter=5, tol=None)
+    assert_same_model(clone(model).fit(X, y), model.fit(X.toarray()[::-1], y[::-1]))
+
+
+def test_float32_never_undoes_a_separation():
+    X = np.float32([[99], [99 + 2**-17], [101]])
+    # In float32, the first boundary rounds onto the first row, which does no harm.
+    for boundary, dtype in [(99 + 1e-6, np.float32), (99 + 7e-6, np.float64)]:
+        model = PerceptronClassifier().fit(X, [0, 1, 1], [1], -boundary)
+        assert model.converged_ and model.score(X, [0, 1, 1]) == 1
+        assert model.coef_.dtype == dtype
+
+
+def test_concurrent_fits_leave_each_threads_seterr_alone():
+    def fit(mode):
+        np.seterr(all=mode)
+        for _ in range(20):
+            PerceptronClassifier(tol=None, max_iter=50).fit(X, y).partial_fit(X, y)
+        return set(np.geterr().values())
+
+    X, y = noisy()
+    modes = ["raise", "warn", "print"]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(fit, modes)) == [{mode} for mode in modes]
+
+
+def test_works_without_the_compiler():
+    script = """
+import numpy as np
+from scipy import sparse
+from skmargin import PerceptronClassifier
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(24, 40)).astype("f4"), np.arange(24) % 3
+for rows in (X, sparse.csr_matrix(X * (rng.random(X.shape) < 0.08))):
+    for penalty in (None, "elasticnet"):
+        model = PerceptronClassifier(penalty=penalty, max_iter=2, tol=None).fit(rows, y)
+        model.partial_fit(rows[:6], y[:6]).partial_fit(rows[6:9], y[6:9])
+        print(*model.coef_.ravel())
+"""
+    with redirect_stdout(io.StringIO()) as compiled:
+        exec(script, {})
+    interpreted = subprocess.check_output(
+        [sys.executable, "-W", "error::RuntimeWarning", "-c", script],
+        env=os.environ | {"NUMBA_DISABLE_JIT": "1"},
+    )
+    expected = np.array(compiled.getvalue().split(), float)
+    assert_allclose(np.array(interpreted.split(), float), expected, rtol=1e-6)
 
 
 def test_a_seed_acts_as_its_random_state():
@@ -298,12 +429,13 @@ def test_the_callers_arrays_are_left_alone():
     arrays = [X + 1e6, y, np.ones((1, 5)), np.ones(1), np.ones(60)]
     for array in arrays:
         array.flags.writeable = False
-    for kept in vars(PerceptronClassifier(tol=None).fit(*arrays)).values():
+    state = vars(PerceptronClassifier(tol=None).fit(*arrays))
+    for kept in (state.pop("_stream") | state).values():
         assert not any(np.shares_memory(kept, array) for array in arrays)
 
 
 def test_only_verbose_prints(capsys, monkeypatch):
-    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     PerceptronClassifier().fit(*noisy())
     assert capsys.readouterr() == ("", "")
     PerceptronClassifier(verbose=1).fit(*noisy())

@@ -1,6 +1,9 @@
 """The linear perceptron's partial_fit."""
 
+import copy
 import pickle
+import tracemalloc
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -9,12 +12,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import Perceptron
+from test_perceptron import PENALTIES, documents
 
+from skmargin._perceptron.stream import _shrink
 from skmargin.perceptron import PerceptronClassifier
 
 X, y = load_wine(return_X_y=True)
 X, y = (part[np.random.default_rng(0).permutation(178)] for part in (X, y))
 CLASSES = [0, 1, 2]
+TEXT, TOPICS = documents(600, 3)
+both_kinds = pytest.mark.parametrize(
+    ("X", "y"), [(X, y), (TEXT, TOPICS)], ids=["table", "text"]
+)
+
+
+def hashed(X, width):
+    return sparse.csr_matrix((X.data, X.indices * 101, X.indptr), (X.shape[0], width))
 
 
 def stream(model, X, y, size=20):
@@ -94,15 +107,126 @@ def test_the_first_call_needs_classes():
         PerceptronClassifier().partial_fit(X, y)
 
 
-def test_goes_on_after_loading_or_sparsifying(tmp_path):
+@both_kinds
+def test_goes_on_after_loading_or_copying(X, y, tmp_path):
     model = stream(PerceptronClassifier(), X[:80], y[:80])
-    plain = (np.ndarray, int, float, str, type(None))
-    assert all(isinstance(value, plain) for value in vars(model).values())
+    plain = (np.ndarray, int, float, str, tuple, type(None))
+    state = vars(model).copy()
+    assert all(isinstance(v, plain) for v in (state.pop("_stream") | state).values())
     joblib.dump(model, tmp_path / "model")
     mapped = joblib.load(tmp_path / "model", mmap_mode="r")
-    thinned = pickle.loads(pickle.dumps(model)).sparsify()
-    for each in (model, mapped, thinned):
+    read = copy.deepcopy(model)
+    assert read.coef_.any()
+    for each in (model, mapped, read, copy.copy(model)):
         assert_array_equal(each.partial_fit(X[80:], y[80:]).coef_, model.coef_)
+
+
+@both_kinds
+def test_goes_on_after_sparsifying(X, y):
+    model = stream(PerceptronClassifier(), X[:120], y[:120])
+    before = model.score(X, y)
+    model = pickle.loads(pickle.dumps(model.sparsify()))
+    assert model.score(X, y) == before
+    assert stream(model, X[120:], y[120:]).score(X, y) > max(before - 0.02, 0.9)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_sparsify_shrinks_the_pickle_as_scikit_learns_does(streamed):
+    X, sizes = hashed(TEXT, 2**18), []
+    for model in (PerceptronClassifier(), Perceptron()):
+        model = stream(model, X, TOPICS) if streamed else model.fit(X, TOPICS)
+        sizes.append(len(pickle.dumps(model.sparsify())))
+    assert sizes[0] < 1.5 * sizes[1]
+
+
+def test_a_few_hashed_rows_need_no_array_as_wide_as_the_model():
+    X = hashed(TEXT, 2**20)
+    model = stream(PerceptronClassifier(penalty="elasticnet"), X[:40], TOPICS[:40])
+    model.predict(X[:4])
+    tracemalloc.start()
+    model.partial_fit(X[40:44], TOPICS[40:44]).predict(X[:4])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**19
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+def test_absent_words_are_penalised_as_in_scikit_learn(penalty):
+    # Each word is in one batch only, since scikit-learn's L1 restarts with each call.
+    rng = np.random.default_rng(0)
+    X = sparse.block_diag(list(rng.random((30, 4, 3)))).tocsr()
+    y = rng.integers(2, size=120)
+    shared = {"penalty": penalty, "alpha": 0.01, "shuffle": False}
+    ours = PerceptronClassifier(**shared, standardize=False, average=False)
+    theirs = stream(Perceptron(**shared), X.toarray(), y, 4)
+    assert theirs.coef_.any()
+    assert_allclose(stream(ours, X, y, 4).coef_, theirs.coef_, atol=1e-12)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.01, 2])
+def test_absent_words_stay_in_the_average(alpha):
+    params = {"standardize": False, "shuffle": False, "max_iter": 1, "tol": None}
+    params |= {"penalty": "l2", "alpha": alpha}
+    whole = PerceptronClassifier(**params).fit(TEXT, TOPICS)
+    streamed = stream(PerceptronClassifier(**params), TEXT, TOPICS, 7)
+    assert_allclose(streamed.coef_, whole.coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("keep", [0, 0.9, 1 - 1e-7, 1])
+@pytest.mark.parametrize("cut", [0, 1e-6, 0.03, 5])
+def test_missed_rows_in_closed_form(keep, cut):
+    path = [1.0]
+    for _ in range(50):
+        path.append(max(0, keep * path[-1] - cut))
+    ends = _shrink(1.0, 50.0, float(keep), float(cut))
+    assert_allclose(ends, [path[-1], sum(path[1:])], atol=1e-8)
+
+
+@pytest.mark.parametrize("size", [1, 4, 200])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_text_streams_alike_in_any_storage_and_learns(size, dtype):
+    X = sparse.vstack([sparse.csr_matrix((1, 2000)), TEXT[1:]], "csr", dtype)
+    X.data[::50] = 0
+    model = stream(PerceptronClassifier(), X[:400], TOPICS[:400], size)
+    rows = [model.decision_function(X[row]) for row in range(5)]
+    dense = stream(PerceptronClassifier(), X[:400].toarray(), TOPICS[:400], size)
+    assert_array_equal(model.coef_, dense.coef_)
+    assert model.coef_.dtype == dtype
+    assert_array_equal(np.vstack(rows), X[:5] @ model.coef_.T + model.intercept_)
+    assert model.score(X[400:], TOPICS[400:]) > 0.85
+
+
+def test_a_refused_batch_of_text_changes_nothing():
+    model = stream(PerceptronClassifier(), TEXT, TOPICS).set_params(eta0=1e308)
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match="overflow"):
+        model.partial_fit(TEXT, TOPICS[::-1])
+    assert pickle.dumps(model) == before
+
+
+def test_a_text_stream_follows_an_edit():
+    model = stream(PerceptronClassifier(), TEXT, TOPICS > 0)
+    before = model.decision_function(TEXT)
+    model.coef_ *= -1
+    model.intercept_ *= -1
+    assert_allclose(model.decision_function(TEXT[:2]), -before[:2])
+    clear = np.abs(before) > 0.1
+    model.partial_fit(TEXT[clear], before[clear] < 0)
+    assert_allclose(model.decision_function(TEXT), -before)
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 2 wrote the pickle")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_model_stored_by_0_1_goes_on_as_it_did():
+    stored = pickle.loads((Path(__file__).parent / "stored/0.1.0.pickle").read_bytes())
+    ((model, rows, _),) = (s for s in stored if type(s[0]) is PerceptronClassifier)
+    model.partial_fit(2 * rows + 1, np.arange(24) % 3)
+    # What version 0.1.0 gives.
+    assert model.mistakes_.tolist() == [37]
+    assert_allclose(
+        model.decision_function(rows[:1])[0],
+        [-0.5387910535, -0.7092806692, 0.4812768313],
+    )
 
 
 def test_goes_on_from_weights_that_the_caller_set():

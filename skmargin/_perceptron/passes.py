@@ -1,4 +1,4 @@
-"""The compiled passes over the rows, each written once for dense and sparse storage.
+"""The compiled epochs of the linear perceptron.
 
 With z = (x - mean) * gain, a mistake adds step * z to the scaled weights and step to
 the bias. So that a step touches only the row's stored entries, a unit (one binary
@@ -15,38 +15,40 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import uint64
-from scipy import sparse
 
-from skmargin._utils.jit import jit, prefetch, read_only
-from skmargin._utils.typing import Array, Data
+from skmargin._perceptron.rows import (
+    ROWS_AHEAD,
+    WORK_PER_CALL,
+    Rows,
+    entry,
+    inlined,
+    look_ahead,
+    span,
+)
+from skmargin._utils.jit import jit, prefetch
+from skmargin._utils.typing import Array
 
-WORK_PER_CALL = 1 << 25  # entries; keeps Ctrl-C waiting for a fraction of a second
-_ROWS_AHEAD = 8
-_BYTES_AHEAD = 1024
 _NEAR_TIE = 1e-9  # well above what the order of a sum can change, relative to its terms
 _SMALLEST_DECAY = 1e-6
+_SIGNS = np.array([-1.0, 1.0])
+_BLOCK_ENTRIES = 1 << 14  # the units take turns on rows that stay in the cache
+_SHORT_ROW = 12  # entries; too few for vector instructions to pay
+
 
 ROW = np.dtype([("label", "i8"), ("weight", "f8"), ("drift", "f8")])
 UNIT = np.dtype(
-    [("label", "i8"), ("active", "i8"), ("resting", "i8"), ("mistakes", "i8")]
+    [("steps", "2f8")]  # signed: for the other labels, and for its own
+    + [(name, "i8") for name in ("label", "active", "resting", "mistakes")]
     + [
         (name, "f8")
         for name in (
-            *("own_step", "rest_step", "loss", "visits", "bias", "bias_sum"),
-            *("pull", "pull_lag", "at_mean", "decay", "elapsed", "l1_due"),
+            *("loss", "stepped", "visits", "bias", "bias_sum", "pull", "pull_lag"),
+            *("at_mean", "decay", "elapsed", "l1_due"),
         )
-    ]
+    ],
+    align=True,
 )
 CURSOR = np.dtype([("position", "i8"), ("random", "u8")])
-
-
-class Rows(NamedTuple):
-    """A matrix as flat arrays. Dense storage has no `indices` and no `indptr`."""
-
-    data: Array
-    indices: Array | None
-    indptr: Array | None
-    width: int
 
 
 class Columns(NamedTuple):
@@ -77,71 +79,10 @@ class Update(NamedTuple):
     average: bool
     shuffle: bool
 
-
-def as_rows(X: Data) -> Rows:
-    """View a C-ordered array or a CSR matrix as `Rows`."""
-    if not sparse.issparse(X):
-        return Rows(read_only(X.reshape(-1)), None, None, X.shape[1])
-    parts = (read_only(np.ascontiguousarray(a)) for a in (X.data, X.indices, X.indptr))
-    data, indices, indptr = parts
-    return Rows(data, indices, indptr, X.shape[1])
-
-
-# Nothing here allocates, and reference counts would cost more than a short row does.
-_step = jit(forceinline=True, no_cpython_wrapper=True)
-
-
-@_step
-def _span(indptr: Array | None, width: int, row: int) -> tuple[Any, Any]:
-    """Return the row's first position and length; unsigned indices vectorise."""
-    if indptr is None:
-        return uint64(row * width), uint64(width)
-    return uint64(indptr[row]), uint64(indptr[row + 1] - indptr[row])
-
-
-@_step
-def _column(indices: Array | None, start: Any, offset: Any) -> Any:
-    if indices is None:
-        return offset
-    return uint64(indices[start + offset])
-
-
-@_step
-def _prefetch_run(array: Array | None, start: Any, length: Any) -> None:
-    if array is not None:
-        count: Any = min(np.int64(length), _BYTES_AHEAD // array.itemsize)
-        for offset in range(0, count + 64 // array.itemsize - 1, 64 // array.itemsize):
-            prefetch(array, np.int64(start) + offset)
-
-
-@_step
-def _look_ahead(rows: Rows, order: Array, position: int) -> None:
-    """Start loading a row that comes soon; in shuffled order no cache can guess it."""
-    last = len(order) - 1
-    _prefetch_run(rows.indptr, order[min(position + 2 * _ROWS_AHEAD, last)], 1)
-    row = order[min(position + _ROWS_AHEAD, last)]
-    start, length = _span(rows.indptr, rows.width, row)
-    _prefetch_run(rows.data, start, length)
-    _prefetch_run(rows.indices, start, length)
-
-
-@jit()
-def summarise(
-    rows: Rows, order: Array, shares: Array, summary: Array, nonzero: Array
-) -> None:
-    """Fold the rows' stored entries into each column's summary and count."""
-    low, high, mean = summary[0], summary[1], summary[2]
-    for position in range(len(order)):
-        _look_ahead(rows, order, position)
-        start, length = _span(rows.indptr, rows.width, order[position])
-        share = shares[position]
-        for offset in range(length):
-            column = _column(rows.indices, start, offset)
-            value = np.float64(rows.data[start + offset])
-            low[column] = min(low[column], value)
-            high[column] = max(high[column], value)
-            mean[column] += share * value
-            nonzero[column] += value != 0
+    @property
+    def shrinkage(self) -> tuple[float, float, bool]:
+        """The settings that act on a weight whatever the row holds."""
+        return self.l2_keep, self.l1_cut, self.average
 
 
 @jit(forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc"})
@@ -151,31 +92,36 @@ def _quick_dot(
     """Return a row's product with `vector`, and the summed size of its terms."""
     total = size = 0.0
     for offset in range(length):
-        term = rows.data[start + offset] * vector[_column(rows.indices, start, offset)]
+        column, value = entry(rows, start, offset)
+        term = value * vector[column]
         total += term
         size += abs(term)
     return total, size
 
 
-@_step
-def _ordered_dot(rows: Rows, start: Any, length: Any, vector: Array) -> float:
-    """Sum from left to right, which gives the same bits in any storage."""
-    total = 0.0
+@inlined
+def _ordered_dot(
+    rows: Rows, start: Any, length: Any, vector: Array
+) -> tuple[float, float]:
+    """Return the same, summed from left to right: the same bits in any storage."""
+    total = size = 0.0
     for offset in range(length):
-        column = _column(rows.indices, start, offset)
-        total += rows.data[start + offset] * vector[column]
-    return total
+        column, value = entry(rows, start, offset)
+        term = value * vector[column]
+        total += term
+        size += abs(term)
+    return total, size
 
 
 @jit()
 def project(rows: Rows, first: int, last: int, drift: Array, facts: Array) -> None:
     """Record drift.x for a range of rows."""
     for row in range(first, last):
-        start, length = _span(rows.indptr, rows.width, row)
-        facts[row].drift = _ordered_dot(rows, start, length, drift)
+        start, length = span(rows, row)
+        facts[row].drift = _ordered_dot(rows, start, length, drift)[0]
 
 
-@_step
+@inlined
 def _shuffle(order: Array, cursor: Any) -> None:
     """Fisher-Yates, drawing from SplitMix64."""
     state = cursor.random
@@ -188,7 +134,7 @@ def _shuffle(order: Array, cursor: Any) -> None:
     cursor.random = state
 
 
-@_step
+@inlined
 def _truncate(units: Units, index: int, columns: Columns, column: Any) -> None:
     """Take from one scaled weight the L1 penalty that it owes (Tsuruoka et al.)."""
     unit, gain = units.state[index], columns.gain[column]
@@ -207,7 +153,7 @@ def _truncate(units: Units, index: int, columns: Columns, column: Any) -> None:
     unit.at_mean += (new - old) * columns.mean[column]
 
 
-@_step
+@inlined
 def _absorb_decay(units: Units, index: int) -> None:
     """Multiply the decay into v, before dividing by it costs precision."""
     unit, v, lag = units.state[index], units.v[index], units.lag[index]
@@ -220,65 +166,97 @@ def _absorb_decay(units: Units, index: int) -> None:
     unit.decay, unit.elapsed = 1.0, 0.0
 
 
-@_step
-def _visit(
+@inlined
+def _gather_cost(indices: Array | None) -> int:
+    """Return how many times longer a row must be for vector instructions to pay."""
+    return 1 if indices is None else 6
+
+
+@inlined
+def _learn(
     rows: Rows,
-    start: Any,
-    length: Any,
-    fact: Any,
+    order: Array,
+    first: int,
+    last: int,
+    facts: Array,
     columns: Columns,
     units: Units,
     index: int,
     update: Update,
+    uncached: bool,
+    penalised: bool,
 ) -> int:
-    """Show one row to one unit. Return the work done beyond the row's length."""
-    unit, v = units.state[index], units.v[index]
+    """Show a run of rows to one unit. Return the work done beyond their entries."""
+    unit, v, lag = units.state[index], units.v[index], units.lag[index]
+    vectorises = len(rows.data) > _SHORT_ROW * len(facts) * _gather_cost(rows.indices)
+    # Local, so that they stay in registers; only the penalties read them from `unit`.
+    label, bias, pull, at_mean = unit.label, unit.bias, unit.pull, unit.at_mean
+    decay = unit.decay if penalised else 1.0
+    elapsed, bias_sum = unit.elapsed, unit.bias_sum
     work: Any = 0
-    if update.l1_cut > 0 and not unit.resting:
-        for offset in range(length):
-            if rows.data[start + offset] != 0:
-                _truncate(units, index, columns, _column(rows.indices, start, offset))
-        unit.l1_due += update.l1_cut
-        work += 8 * np.int64(length)
-
-    product, size = _quick_dot(rows, start, length, v)
-    centring = unit.pull * fact.drift + unit.at_mean
-    score = unit.decay * (product - centring) + unit.bias
-    size = unit.decay * (size + abs(centring)) + abs(unit.bias)
-    if abs(score) < _NEAR_TIE * size:  # dense and sparse must fall on the same side
-        product = _ordered_dot(rows, start, length, v)
-        score = unit.decay * (product - centring) + unit.bias
-
-    if update.l2_keep < 1 and not unit.resting:
-        unit.decay *= update.l2_keep
-        if unit.decay < _SMALLEST_DECAY:
-            _absorb_decay(units, index)
-            work += rows.width
-
-    # Arithmetic, since a branch on the label would be mispredicted half the time.
-    own = np.float64(fact.label == unit.label)
-    margin = (2 * own - 1) * score
-    if not margin > update.tie * size:
-        step = fact.weight * (own * unit.own_step - (1 - own) * unit.rest_step)
-        if step != 0:
-            unit.mistakes += 1
-            unit.loss -= abs(step) * margin
-            if update.fit_intercept:
-                unit.bias += step
-            step /= unit.decay
-            lag, elapsed, average = units.lag[index], unit.elapsed, update.average
+    for position in range(first, last):
+        if uncached:
+            look_ahead(rows, order, position)
+            prefetch(facts, order[min(position + ROWS_AHEAD, len(order) - 1)])
+        row = order[uint64(position)]
+        fact = facts[uint64(row)]
+        start, length = span(rows, row)
+        if penalised and update.l1_cut > 0 and not unit.resting:
+            unit.pull, unit.at_mean, unit.elapsed = pull, at_mean, elapsed
             for offset in range(length):
-                column = _column(rows.indices, start, offset)
-                gain = columns.gain[column]
-                change = rows.data[start + offset] * gain * gain * step
-                v[column] += change
-                if average:
+                column, value = entry(rows, start, offset)
+                if value != 0:
+                    _truncate(units, index, columns, column)
+            unit.l1_due += update.l1_cut
+            at_mean = unit.at_mean
+            work += 8 * np.int64(length)
+
+        if vectorises:
+            product, size = _quick_dot(rows, start, length, v)
+        else:
+            product, size = _ordered_dot(rows, start, length, v)
+        centring = pull * fact.drift + at_mean
+        score = decay * (product - centring) + bias
+        size = decay * (size + abs(centring)) + abs(bias)
+        # Dense and sparse must fall on the same side.
+        if vectorises and abs(score) < _NEAR_TIE * size:
+            product, _ = _ordered_dot(rows, start, length, v)
+            score = decay * (product - centring) + bias
+
+        if penalised and update.l2_keep < 1 and not unit.resting:
+            unit.decay *= update.l2_keep
+            if unit.decay < _SMALLEST_DECAY:
+                unit.pull, unit.at_mean, unit.elapsed = pull, at_mean, elapsed
+                _absorb_decay(units, index)
+                pull, at_mean, elapsed = unit.pull, unit.at_mean, unit.elapsed
+                work += rows.width
+            decay = unit.decay
+
+        # A look-up, since a branch on the label would be mispredicted half the time.
+        own = uint64(fact.label == label)
+        margin = _SIGNS[own] * score
+        if not margin > update.tie * size:
+            step = fact.weight * unit.steps[own]
+            if step != 0:
+                unit.mistakes += 1
+                unit.stepped += abs(step)
+                unit.loss -= abs(step) * margin
+                if update.fit_intercept:
+                    bias += step
+                step /= decay
+                for offset in range(length):
+                    column, value = entry(rows, start, offset)
+                    gain = columns.gain[column]
+                    change = value * gain * gain * step
+                    v[column] += change
                     lag[column] += elapsed * change
-            unit.pull += step
-            unit.pull_lag += elapsed * step
-            unit.at_mean += step * (fact.drift - columns.drift_at_mean)
-    unit.elapsed += unit.decay
-    unit.bias_sum += unit.bias
+                pull += step
+                unit.pull_lag += elapsed * step
+                at_mean += step * (fact.drift - columns.drift_at_mean)
+        elapsed += decay
+        bias_sum += bias
+    unit.bias, unit.pull, unit.at_mean = bias, pull, at_mean
+    unit.elapsed, unit.bias_sum = elapsed, bias_sum
     return work
 
 
@@ -300,23 +278,25 @@ def run_epochs(
     """
     cursor, count = cursors[0], len(units.state)
     penalised = update.l1_cut > 0 or update.l2_keep < 1
+    row_work = 8 + len(rows.data) // len(facts)
+    block = 1 + min(_BLOCK_ENTRIES, WORK_PER_CALL // (8 * count)) // row_work
     work: Any = 0
     for epoch in range(len(history)):
         if cursor.position == 0 and update.shuffle:
             _shuffle(order, cursor)
-        for position in range(cursor.position, len(order)):
-            _look_ahead(rows, order, position)
-            prefetch(facts, order[min(position + _ROWS_AHEAD, len(order) - 1)])
-            row = order[position]
-            start, length = _span(rows.indptr, rows.width, row)
+        for first in range(cursor.position, len(order), block):
+            last, uncached = min(first + block, len(order)), rows.reach > 0
             for index in range(count):
                 if units.state[index].active:
-                    work += _visit(
-                        rows, start, length, facts[row], columns, units, index, update
-                    )
-            work += count * (np.int64(length) + 8)
+                    run = rows, order, first, last, facts, columns, units, index, update
+                    if penalised:  # a constant, so that each case is compiled apart
+                        work += _learn(*run, uncached, True)
+                    else:
+                        work += _learn(*run, uncached, False)
+                    work += (last - first) * row_work
+                    uncached = False
             if work > WORK_PER_CALL:
-                cursor.position = position + 1
+                cursor.position = last
                 return epoch
 
         cursor.position = remaining = 0
@@ -339,3 +319,35 @@ def run_epochs(
         if not remaining:
             return epoch + 1
     return len(history)
+
+
+@jit()
+def read_out(units: Units, drift: Array, last: Array, mean: Array, bias: Array) -> None:
+    """Write the last and mean weights and biases; `v` and `lag` may receive them."""
+    for index in range(len(units.state)):
+        unit, v, lag = units.state[index], units.v[index], units.lag[index]
+        elapsed, pull, decay = unit.elapsed, unit.pull, unit.decay
+        pull_sum, share = elapsed * pull - unit.pull_lag, 1 / unit.visits
+        last_row, mean_row = last[index], mean[index]
+        for column in range(len(v)):
+            total = elapsed * v[column] - lag[column] - pull_sum * drift[column]
+            last_row[column] = (v[column] - pull * drift[column]) * decay
+            mean_row[column] = total * share
+        bias[0, index], bias[1, index] = unit.bias, unit.bias_sum * share
+
+
+@jit()
+def bound_margins(units: Units, columns: Columns, margins: Array) -> None:
+    """Write |w| / (sum of the steps), over the scaled weights and the bias.
+
+    Each step gains at least its size times the margin along any separating direction.
+    So for weights that began at zero, no line has a wider margin than this.
+    """
+    for index in range(len(margins)):
+        unit, v = units.state[index], units.v[index]
+        square = unit.bias**2
+        for column in range(len(v)):
+            if columns.gain[column] > 0:
+                weight = v[column] - unit.pull * columns.drift[column]
+                square += (weight / columns.gain[column]) ** 2
+        margins[index] = np.sqrt(square) / unit.stepped
