@@ -1,6 +1,5 @@
 """The linear perceptron."""
 
-import copy
 import warnings
 from functools import cached_property, lru_cache
 from numbers import Integral
@@ -18,7 +17,7 @@ from skmargin._perceptron.learning import NEVER, Learned, Learner, scores, winne
 from skmargin._perceptron.migration import take_old_stream
 from skmargin._perceptron.passes import Update
 from skmargin._perceptron.rows import without_empty_columns
-from skmargin._perceptron.stream import Stream, resumed
+from skmargin._perceptron.stream import Stream, resumed, unpacked
 from skmargin._perceptron.training import Stopping
 from skmargin._utils import parameters as rules
 from skmargin._utils.typing import Array, Data
@@ -145,6 +144,7 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
     intercept_: Array
     mistakes_: Array
     n_iter_: int
+    _stream: dict[str, Any]
 
     def __init__(
         self,
@@ -378,16 +378,17 @@ class PerceptronClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self) or "_stream" in vars(self)
 
-    def __copy__(self) -> Self:
-        twin = type(self).__new__(type(self))
-        twin.__dict__.update(vars(self))
-        if "_stream" in vars(self):  # partial_fit edits it in place
-            twin._stream = copy.deepcopy(self._stream)
-        return twin
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_stream" in state:  # also keeps a shallow copy from sharing its arrays
+            state["_stream"] = Stream(**self._stream).packed()
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_last" in state:
+        if "_stream" in state:
+            self._stream = unpacked(**self._stream)._asdict()
+        elif "_last" in state:
             stream, edited = take_old_stream(self.__dict__, self._update().shrinkage)
             if edited:
                 self._essentials = stream.essentials()

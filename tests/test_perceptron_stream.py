@@ -14,7 +14,7 @@ from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import Perceptron
 from test_perceptron import PENALTIES, documents
 
-from skmargin._perceptron.stream import _shrink
+from skmargin._perceptron.stream import Stream, _shrink
 from skmargin.perceptron import PerceptronClassifier
 
 X, y = load_wine(return_X_y=True)
@@ -108,8 +108,9 @@ def test_the_first_call_needs_classes():
 
 
 @both_kinds
-def test_goes_on_after_loading_or_copying(X, y, tmp_path):
-    model = stream(PerceptronClassifier(), X[:80], y[:80])
+@pytest.mark.parametrize("params", [{}, {"standardize": False, "penalty": "l1"}])
+def test_goes_on_after_loading_or_copying(X, y, params, tmp_path):
+    model = stream(PerceptronClassifier(**params), X[:80], y[:80])
     plain = (np.ndarray, int, float, str, tuple, type(None))
     state = vars(model).copy()
     assert all(isinstance(v, plain) for v in (state.pop("_stream") | state).values())
@@ -137,6 +138,14 @@ def test_sparsify_shrinks_the_pickle_as_scikit_learns_does(streamed):
         model = stream(model, X, TOPICS) if streamed else model.fit(X, TOPICS)
         sizes.append(len(pickle.dumps(model.sparsify())))
     assert sizes[0] < 1.5 * sizes[1]
+
+
+def test_a_streams_pickle_leaves_out_the_unused_columns():
+    narrow, wide = (
+        len(pickle.dumps(stream(PerceptronClassifier(), hashed(TEXT, width), TOPICS)))
+        for width in (2**18, 2**20)
+    )
+    assert narrow == wide < 8 * 2**18
 
 
 def test_a_few_hashed_rows_need_no_array_as_wide_as_the_model():
@@ -201,6 +210,16 @@ def test_a_refused_batch_of_text_changes_nothing():
     before = pickle.dumps(model)
     with pytest.raises(ValueError, match="overflow"):
         model.partial_fit(TEXT, TOPICS[::-1])
+    assert pickle.dumps(model) == before
+
+
+def test_a_write_that_fails_midway_is_undone():
+    model = stream(PerceptronClassifier(), TEXT, TOPICS)
+    before, columns = pickle.dumps(model), np.arange(50)
+    whole = Stream(**model._stream)
+    old = whole.take(columns)
+    with pytest.raises(ValueError, match="broadcast"):
+        whole.put(columns, old._replace(last=old.last + 1, summary=np.ones(7)), old)
     assert pickle.dumps(model) == before
 
 

@@ -44,11 +44,8 @@ class Stream(NamedTuple):
 
     def put(self, columns: Array, new: "Stream", old: "Stream") -> "Stream":
         """Write `new` into these columns in place, or leave them as `old` has them."""
-        # Copied once if not ours to write to, as in a model loaded as a memory map.
-        whole = {
-            name: np.require(getattr(self, name), None, ["C", "W", "O"])
-            for name in _BY_COLUMN
-        }
+        # A sparse fit leaves its summary in Fortran order, which `take` would copy.
+        whole = {name: np.ascontiguousarray(getattr(self, name)) for name in _BY_COLUMN}
         try:
             for name, array in whole.items():
                 array[..., columns] = getattr(new, name)
@@ -107,6 +104,16 @@ class Stream(NamedTuple):
             clock=clock,
         )
 
+    def packed(self) -> dict[str, Any]:
+        """Return plain values that leave out the columns never used; see `unpacked`."""
+        used = np.zeros(len(self.gain), dtype=bool)
+        for array in (self.last, self.mean, self.summary):
+            used |= array.any(axis=0)
+        used[self.common] = True
+        columns = np.flatnonzero(used)
+        part = self.take(columns)._replace(common=columns.searchsorted(self.common))
+        return part._asdict() | {"columns": columns, "width": len(used)}
+
     def essentials(self) -> dict[str, Any]:
         """Return the little that `resumed` cannot do without."""
         return {
@@ -150,6 +157,14 @@ def resumed(
         sizes=sizes,
         shrinkage=shrinkage,
     )
+
+
+def unpacked(columns: Array, width: int, **fields: Any) -> Stream:
+    """Return the stream that `packed` gave these values for."""
+    part = Stream(**fields)
+    zeros = np.zeros((len(part.last), width))
+    blank = resumed(zeros, part.bias[0], len(part.summary) > 0, part.shrinkage)
+    return blank.put(columns, part, part)
 
 
 @jit()
