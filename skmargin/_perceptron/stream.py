@@ -45,7 +45,9 @@ class Stream(NamedTuple):
     def put(self, columns: Array, new: "Stream", old: "Stream") -> "Stream":
         """Write `new` into these columns in place, or leave them as `old` has them."""
         # A sparse fit leaves its summary in Fortran order, which `take` would copy.
-        whole = {name: np.ascontiguousarray(getattr(self, name)) for name in _BY_COLUMN}
+        whole: dict[str, Any] = {
+            name: np.ascontiguousarray(getattr(self, name)) for name in _BY_COLUMN
+        }
         try:
             for name, array in whole.items():
                 array[..., columns] = getattr(new, name)
