@@ -16,7 +16,11 @@ from skmargin._solvers.dual import Limits
 from skmargin._solvers.whole import check_size
 from skmargin._svm.kernel_model import KERNEL_RULES, KernelExpansionClassifier
 from skmargin._svm.pairs import Pair, alpha_bounds, make_pairs
-from skmargin._svm.probability import assign_folds, log_probabilities
+from skmargin._svm.probability import (
+    assign_folds,
+    calibration_weights,
+    log_probabilities,
+)
 from skmargin._svm.training import (
     FittedPair,
     Training,
@@ -143,7 +147,7 @@ class KernelSVC(KernelExpansionClassifier):
     gamma_ : float
         The value of gamma that was used.
     probA_, probB_ : ndarray of shape (n_pairs,)
-        Minus each sigmoid's slope, and its offset of zero. Empty without `probability`.
+        Minus each sigmoid's slope and offset, as in SVC. Empty without `probability`.
     fit_status_ : int
         1 if the fit raised a ConvergenceWarning, else 0.
     shape_fit_ : tuple of int
@@ -160,6 +164,8 @@ class KernelSVC(KernelExpansionClassifier):
     >>> model.coef_, model.intercept_, model.margin_
     (array([[1.]]), array([-2.]), array([2.]))
     """
+
+    _closed_form = True  # the coupling of a model fitted by 0.1.0
 
     def __init__(
         self,
@@ -250,6 +256,7 @@ class KernelSVC(KernelExpansionClassifier):
             self.solver,
             self._warm_multipliers(last_fit, distinct),
             self._probability_folds(X, distinct, weights),
+            calibration_weights(distinct.weights),
             sparse.issparse(X),
         )
         with (
@@ -324,8 +331,9 @@ class KernelSVC(KernelExpansionClassifier):
         self.margin_ = np.array([one.margin for one in solutions])
         self.solver_ = np.array([one.solver for one in solutions])
         self.n_iter_ = np.array([one.steps for one in solutions], dtype=np.int32)
-        self.probA_ = -np.array([one.slope for one in fitted if self.probability])
-        self.probB_ = np.zeros(len(self.probA_))
+        sigmoids = [one.sigmoid for one in fitted if self.probability]
+        self.probA_, self.probB_ = 0.0 - np.reshape(sigmoids, (-1, 2)).T.copy()
+        self._closed_form = False
         self.shape_fit_ = getattr(X, "shape", (count_rows(X),))
         self._class_sizes = np.bincount(labels[support], minlength=len(self.classes_))
         self._weights = None  # (n_features, n_pairs)
@@ -429,13 +437,19 @@ class KernelSVC(KernelExpansionClassifier):
         def estimate(rows: Data) -> Array:
             values = self._pair_values(rows)
             predicted = winners(values, len(self.classes_), self.break_ties)
-            return log_probabilities(-self.probA_ * values, predicted, self._present)
+            return log_probabilities(
+                -(self.probA_ * values + self.probB_),
+                predicted,
+                self._present,
+                has_offsets=bool(self.probB_.any()),
+                closed_form=self._closed_form,
+            )
 
         return self._in_chunks(X, estimate)
 
     @available_if(wants_probabilities)
     def predict_proba(self, X: Data) -> Array:
-        """Return class probabilities. The largest is always :meth:`predict`'s class.
+        """Return class probabilities.
 
         Parameters
         ----------

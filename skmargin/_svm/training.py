@@ -11,12 +11,18 @@ from sklearn.exceptions import ConvergenceWarning
 from skmargin._kernels.gram import Gram, spans
 from skmargin._kernels.shared import share_among_pairs
 from skmargin._kernels.vector import LinearGram
-from skmargin._solvers.dual import Limits
+from skmargin._solvers.dual import Limits, Problem, screening_dtype
+from skmargin._solvers.family import solve_family
 from skmargin._solvers.small import SMALL_ROWS, solve_small
 from skmargin._solvers.solution import Solution
 from skmargin._solvers.solve import solve
 from skmargin._svm.pairs import Pair, map_pairs
-from skmargin._svm.probability import FOLDS, pair_slope
+from skmargin._svm.probability import (
+    FOLDS,
+    fit_sigmoids,
+    fold_tolerance,
+    held_out_values,
+)
 from skmargin._utils.distinct import Distinct
 from skmargin._utils.typing import Array
 
@@ -29,7 +35,7 @@ class FittedPair(NamedTuple):
     solution: Solution
     intercept: float
     weights: Any  # one row, for the linear kernel
-    slope: float  # of the probability's sigmoid
+    sigmoid: tuple[float, float]  # the probability's slope and offset
 
 
 class Training(NamedTuple):
@@ -41,6 +47,7 @@ class Training(NamedTuple):
     solver: str
     start: Array | None  # multipliers in SVC's layout
     folds: Array | None  # for probabilities
+    calibration_weights: Array
     sparse_weights: bool
 
     def fit(
@@ -112,21 +119,48 @@ class Training(NamedTuple):
     def _complete(
         self, gram: Gram, pair: Pair, solution: Solution, limits: Limits
     ) -> FittedPair:
-        """Add the probability's slope and the linear kernel's weights."""
-        slope = 1.0
+        """Add the probability's sigmoid and the linear kernel's weights."""
+        sigmoid = 1.0, 0.0
         if self.folds is not None and pair.is_contested:
             problem = pair.problem(gram, self.distinct.rows, self.bounds)
-            weights = self.distinct.weights[pair.members]
-            slope = pair_slope(
+            weights = self.calibration_weights[pair.members]
+            sigmoid = pair_sigmoid(
                 problem, solution, self.folds[pair.members], weights, limits
             )
         if not isinstance(gram, LinearGram):
-            return FittedPair(solution, solution.intercept, None, slope)
+            return FittedPair(solution, solution.intercept, None, sigmoid)
         w, at_origin = gram.hyperplane(
             self.distinct.rows[pair.members], solution.c, solution.weights
         )
         row = sparse.csr_matrix(w[None]) if self.sparse_weights else w
-        return FittedPair(solution, solution.intercept + at_origin, row, slope)
+        return FittedPair(solution, solution.intercept + at_origin, row, sigmoid)
+
+
+def pair_sigmoid(
+    problem: Problem, solution: Solution, folds: Array, weights: Array, limits: Limits
+) -> tuple[float, float]:
+    """Fit the sigmoid to decision values from cross-validation."""
+    gram, ids, t, lower, upper = problem
+    training = folds != np.arange(FOLDS)[:, None]
+    # A fold that holds all of a class is not left out.
+    training[~(training[:, t > 0].any(axis=1) & training[:, t < 0].any(axis=1))] = True
+    lower, upper = (np.where(training, bound, 0)[:, None] for bound in (lower, upper))
+    dtype = screening_dtype(gram, problem.strain)
+
+    def sums(c: Array) -> Array:
+        support = np.flatnonzero(c.any(axis=0))
+        product = gram.product(ids, ids[support], c[:, support].T, dtype, limits.team)
+        return product.T.astype(np.float64)
+
+    fitted = sums(solution.c[None])[0] + solution.intercept
+    limits = limits._replace(tol=float(fold_tolerance(limits.tol, fitted.std())))
+    family = solve_family(
+        Problem(gram, ids, t, lower, upper), limits, "auto", solution.c
+    )
+    edges = np.array([0, len(t)])
+    values = held_out_values(sums(family.c[:, 0]), fitted, folds, weights, edges)
+    slopes, offsets = fit_sigmoids(values, t, weights, edges)
+    return slopes[0], offsets[0]
 
 
 def warn_if_unconverged(
