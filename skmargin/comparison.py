@@ -12,8 +12,8 @@ from skmargin._inspection.counterpart import COUNTERPARTS, look_up, unmatched_se
 from skmargin._inspection.folds import cut_fold, flat_steps, split
 from skmargin._inspection.result import Measurements, SVCComparison, over_folds
 from skmargin._inspection.trial import Trial, take_turns
-from skmargin._kernels.called import count_rows
 from skmargin._utils import parameters as rules
+from skmargin._utils.rows import count_rows
 from skmargin._utils.typing import Data
 from skmargin._utils.validation import check_labels
 

@@ -23,7 +23,7 @@ from skmargin._inspection.counterpart import (
     look_up,
     with_shared_parameters,
 )
-from skmargin._kernels.called import take_rows
+from skmargin._utils.rows import take_rows
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 from skmargin.perceptron import PerceptronClassifier

@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from skmargin._kernels.kernel import Kernel, merge_equal_rows, settle_gamma, team_for
+from skmargin._kernels.coefficients import Coefficients
+from skmargin._kernels.kernel import merge_equal_rows, settle_gamma
 from skmargin._perceptron.dual import DualPerceptron
-from skmargin._svm.kernel_model import KERNEL_RULES, KernelExpansionClassifier
+from skmargin._svm.kernel_model import KERNEL_RULES, KernelClassifier
 from skmargin._utils import parameters as rules
 from skmargin._utils.distinct import distinct_in_order, share_among_rows
 from skmargin._utils.progress import progress
@@ -22,13 +23,15 @@ from skmargin._utils.validation import (
 )
 
 _RULES = KERNEL_RULES | {
+    "class_weight": rules.CLASS_WEIGHT,
+    "random_state": rules.RANDOM_STATE,
     "max_iter": rules.integer(1),
     "shuffle": rules.BOOLEAN,
     "average": rules.BOOLEAN,
 }
 
 
-class KernelPerceptronClassifier(KernelExpansionClassifier):
+class KernelPerceptronClassifier(KernelClassifier):
     """The perceptron in its dual form, for data that no line separates.
 
     It scores a row as ``sum_j dual_coef_[j] * K(x_j, x) + intercept_``. On a mistake,
@@ -163,7 +166,7 @@ class KernelPerceptronClassifier(KernelExpansionClassifier):
             self.kernel, self.gamma, X, distinct.rows, distinct.weights
         )
         memory = self.cache_size * 2**20
-        gram = self._settle_kernel(gamma).gram(X, distinct.rows, memory)
+        kernel = self._settle_kernel(gamma)
 
         positives = np.arange(len(factors)) if len(factors) > 2 else np.array([1])
         signs = np.where(distinct.labels[:, None] == positives, 1.0, -1.0)
@@ -171,9 +174,10 @@ class KernelPerceptronClassifier(KernelExpansionClassifier):
         random = check_random_state(self.random_state)
         mistakes: list[int] = []
         with (
-            team_for(gram, self.n_jobs) as team,
+            self._team(X) as team,
             progress(self.verbose, type(self).__name__, self.max_iter) as advance,
         ):
+            gram = kernel.gram(X, distinct.rows, memory, team, centred=False)
             learner = DualPerceptron(
                 gram, distinct.rows, steps, memory - gram.nbytes, team
             )
@@ -193,7 +197,7 @@ class KernelPerceptronClassifier(KernelExpansionClassifier):
             self._absent = ~(signs > 0).any(axis=0)
         self.mistakes_, self.n_iter_ = np.array(mistakes), len(mistakes)
         self.converged_ = not learner.learning.any()
-        self._keep_support(X, support)
+        self._keep_support(X, support, gram.needs_all_rows)
         if not self.converged_:
             warnings.warn(
                 f"No epoch of max_iter={self.max_iter} was free of mistakes (the last "
@@ -204,16 +208,8 @@ class KernelPerceptronClassifier(KernelExpansionClassifier):
             )
         return self
 
-    @property
-    def _kernel(self) -> Kernel:
-        kernel = super()._kernel
-        if kernel.kind == "linear":
-            # The linear kernel may centre the data, which only an SVM cannot notice.
-            return kernel._replace(kind="poly", gamma=1.0, coef0=0.0, degree=1)
-        return kernel
-
-    def _terms(self) -> tuple[Array, Array]:
-        return self.dual_coef_.T, np.array([0, len(self.support_)])
+    def _coefficients(self) -> Coefficients:
+        return Coefficients.of_matrix(self.dual_coef_.T)
 
     def decision_function(self, X: Data) -> Array:
         """Return the scores.
@@ -230,10 +226,7 @@ class KernelPerceptronClassifier(KernelExpansionClassifier):
             With two classes, positive for ``classes_[1]``.
         """
         X = self._check_query(X)
-        scores = (
-            self._expansion.map(X, self._expansion.sums, self.n_jobs)[:, 0]
-            + self.intercept_
-        )
+        scores = self._kernel_sums(X) + self.intercept_
         if len(self.classes_) == 2:
             return scores[:, 0]
         scores[:, self._absent] = (

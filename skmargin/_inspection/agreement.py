@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_regressor
 
-from skmargin._kernels.called import count_rows, take_rows
+from skmargin._utils.rows import count_rows, take_rows
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 

@@ -11,8 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, get_tags
 
 from skmargin._inspection.counterpart import DENSE_KERNELS
-from skmargin._kernels.called import take_rows
-from skmargin._svm.kernel_model import rows_for_callable
+from skmargin._utils.rows import rows_for_callable, take_rows
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 

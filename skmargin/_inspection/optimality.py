@@ -14,7 +14,7 @@ from sklearn.base import is_classifier, is_outlier_detector, is_regressor
 from sklearn.utils import check_array, gen_batches
 
 from skmargin._inspection.counterpart import kernel_function
-from skmargin._kernels.called import take_rows
+from skmargin._utils.rows import take_rows
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 

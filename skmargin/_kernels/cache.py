@@ -1,55 +1,61 @@
-"""Keep the Gram columns that were used last."""
+"""Repeated products of one set of rows, keeping the columns that were used last."""
 
 import numpy as np
 
-from skmargin._kernels.gram import PANEL, Filler, Gram, spans
-from skmargin._kernels.stored import gather, sum_rows
+from skmargin._kernels.gram import SHARED_WORK, Filler, Gram
+from skmargin._kernels.stored import add_rows, gather
 from skmargin._utils.jit import read_only
+from skmargin._utils.rows import spans
 from skmargin._utils.threads import Team
-from skmargin._utils.typing import Array, Index
+from skmargin._utils.typing import Array
 
 _WORTH_KEEPING = 1.2  # an entry's work; storing it in fresh memory costs about this
-_FEWEST_SLOTS = 512
-_KEPT_PANEL_WORK = 1.2e5  # some 48 MB of float32
+_FEWEST_SLOTS = 256
+_KEPT_PANEL_WORK = 6e5  # of a column; its panels are then a copy of some 80 MB
+_TILE_ROWS = 128
 
 
-def with_cache(gram: Gram, ids: Array, dtype: type, memory: float) -> Gram:
-    """Return a view of K[ids, ids] that caches its columns, where that pays."""
-    size = len(ids)
-    slots = min(size, int(memory / (size * np.dtype(dtype).itemsize)))
-    costly = gram.product_work(size, size) > _WORTH_KEEPING * size**2
-    if costly and slots >= min(size, _FEWEST_SLOTS):
-        return ColumnCache(gram, ids, dtype, slots)
-    return gram
+class ColumnCache:
+    """Serves K[ids, ids] and any part of it. It keeps nothing where that does not pay."""
 
-
-class ColumnCache(Gram):
-    """Products store the columns that they use; blocks only read them."""
-
-    def __init__(self, source: Gram, ids: Array, dtype: type, slots: int) -> None:
-        self._source, self._dtype = source, dtype
-        self.entry_work = source.entry_work / 4
+    def __init__(
+        self, gram: Gram, ids: Array, dtype: type, memory: float, team: Team
+    ) -> None:
+        self._gram, self._dtype, self._team = gram, dtype, team
+        self.work = 0.0
+        self._position = np.full(len(gram.reach), -1)
+        ids = self._distinct(ids)
+        size = len(ids)
+        slots = min(size, int(memory / (size * np.dtype(dtype).itemsize)))
+        costly = gram.product_work(size, size) > _WORTH_KEEPING * size**2
+        keeps = costly and slots >= min(size, _FEWEST_SLOTS)
         # Its pages take no memory until they are written.
-        self._memory: Array = np.empty(slots * len(ids), dtype)
-        self._position = np.empty(ids.max() + 1, np.intp)
+        self._memory: Array = np.empty(slots * size * keeps, dtype)
         self._lay_out(ids)
 
+    def _distinct(self, ids: Array) -> Array:
+        present = np.zeros(len(self._position), bool)
+        present[ids] = True
+        return present.nonzero()[0]
+
     def _lay_out(self, ids: Array) -> None:
-        self.size = size = len(ids)
-        slots = min(size, len(self._memory) // size)
-        self._ids, self._position[ids] = ids, np.arange(size)
-        self._store = self._memory[: slots * size].reshape(slots, size)
-        self._slot = np.full(size, -1)
-        self._owner = np.full(slots, -1)
-        self._last_use = np.zeros(slots, np.intp)
+        slots = min(len(ids), len(self._memory) // len(ids))
+        self._position[:] = -1
+        self._ids, self._position[ids] = ids, np.arange(len(ids))
+        self._store = self._memory[: slots * len(ids)].reshape(slots, len(ids))
+        self._slot = np.full(len(ids) if slots else 0, -1)
+        self._owner, self._last_use = np.full(slots, -1), np.zeros(slots, np.intp)
         self._clock = 1
-        self._panels: dict[int, Filler] = {}
+        self._panels: dict[tuple[int, int], Filler] = {}
 
     def focus(self, ids: Array, n_in_use: int) -> None:
         """Cut the columns down to these rows, if they would soon evict each other."""
-        if len(self._store) > min(2 * n_in_use, self.size - 1):
+        if not 0 < len(self._store) <= min(2 * n_in_use, len(self._ids) - 1):
             return
+        ids = self._distinct(ids)
         positions, old_store = self._position[ids], read_only(self._store)
+        if positions.min() < 0:  # wider than the last focus
+            return self._lay_out(ids)
         old_slots = self._slot[positions]
         kept = np.argsort(old_slots)[np.count_nonzero(old_slots < 0) :]
         self._lay_out(ids)
@@ -58,57 +64,84 @@ class ColumnCache(Gram):
         self._slot[kept], self._owner[: len(kept)] = np.arange(len(kept)), kept
         self._last_use[: len(kept)] = 1
 
-    def against(self, columns: Index, dtype: type) -> Filler:
-        positions = self._position[columns]
-        compute = self._source.against(columns, dtype)
+    def cover(self, ids: Array) -> None:
+        """Start afresh with these rows, if a `focus` has dropped some of them."""
+        if len(self._store) and self._position[ids].min() < 0:
+            self._lay_out(self._distinct(ids))
 
-        def fill(rows: Index, tile: Array) -> None:
-            slots = self._slot[self._position[rows]]
-            missing = (slots < 0).nonzero()[0]
-            if len(missing) == len(slots):
-                return compute(rows, tile)
-            gather(read_only(self._store), np.maximum(slots, 0), positions, tile)
-            if len(missing):
-                fresh: Array = np.empty((len(missing), len(positions)), dtype)
-                compute(np.asarray(rows)[missing], fresh)
-                tile[missing] = fresh
+    def block(self, ids: Array) -> Array | None:
+        """Return K[ids, ids] if most of it is in memory or soon will be, else None."""
+        if len(self._store) < len(ids):
+            return None
+        positions = self._position[ids]
+        missing = self._slot[positions] < 0
+        if 2 * np.count_nonzero(missing) > len(ids):
+            return None
+        out: Array = np.empty((len(ids), len(ids)), self._dtype)
+        gather(
+            read_only(self._store), np.maximum(self._slot[positions], 0), positions, out
+        )
+        if len(rows := missing.nonzero()[0]):
+            fresh: Array = np.empty((len(rows), len(ids)), self._dtype)
+            self._gram.against(ids, self._dtype)(ids[rows], fresh)
+            out[rows] = fresh
+        self.work += out.size + len(rows) * len(ids) * self._gram.entry_work
+        return out
 
-        return fill
+    def product(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """Return K[rows, columns] @ weights, computing a repeated row only once."""
+        if len(self._store) and self._position[rows].min() >= 0:
+            total = np.zeros(len(self._ids))
+            for part in spans(len(columns), len(self._store)):
+                self._add_stored(
+                    self._fetch(self._position[columns[part]]), weights[part], total
+                )
+            return total[self._position[rows]]
+        distinct = self._distinct(rows)
+        self.work += self._gram.product_work(len(distinct), len(columns))
+        total = np.empty(len(self._position))
+        total[distinct] = self._gram.product(
+            distinct, columns, weights, self._dtype, self._team
+        )
+        return total[rows]
 
-    def product(
-        self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team
-    ) -> Array:
-        total = np.zeros((len(self._ids), *weights.shape[1:]))
-        for part in spans(len(columns), len(self._store)):
-            slots = self._fetch(self._position[columns[part]], team)
-            total += sum_rows(self._store, slots, weights[part], team)
-        return total[self._position[rows]]
+    def _add_stored(self, slots: Array, weights: Array, total: Array) -> None:
+        def add(part: slice) -> None:
+            add_rows(
+                self._memory[part.start :], len(total), slots, weights, total[part]
+            )
 
-    def _fetch(self, columns: Array, team: Team) -> Array:
+        self.work += (work := len(slots) * len(total) / 4)
+        threads = self._team.size if work > SHARED_WORK else 1
+        self._team.map(add, spans(len(total), len(total) // threads + 1))
+
+    def _fetch(self, columns: Array) -> Array:
         self._clock += 1
         slots = self._slot[columns]
         self._last_use[slots[slots >= 0]] = self._clock
-        if len(missing := columns[slots < 0]):
+        if len(missing := np.unique(columns[slots < 0])):
             freed = np.argsort(self._last_use, kind="stable")[: len(missing)]
             evicted = self._owner[freed]
             self._slot[evicted[evicted >= 0]] = -1
             self._slot[missing], self._owner[freed] = freed, missing
             self._last_use[freed] = self._clock
-            self._compute(self._ids[missing], freed, team)
+            self._compute(self._ids[missing], freed)
         return self._slot[columns]
 
-    def _compute(self, ids: Array, slots: Array, team: Team) -> None:
-        # Panels ready for GEMM are a copy of the rows, so only small ones are kept.
-        keep_panels = len(self._ids) * self._source.entry_work < _KEPT_PANEL_WORK
+    def _compute(self, ids: Array, slots: Array) -> None:
+        gram, size = self._gram, len(self._ids)
+        keep_panels = size * gram.entry_work < _KEPT_PANEL_WORK
+        self.work += len(ids) * size * gram.entry_work
 
         def write(panel: slice) -> None:
-            fill = self._panels.get(panel.start)
-            fill = fill or self._source.against(self._ids[panel], self._dtype)
+            fill = self._panels.get((panel.start, panel.stop)) or gram.against(
+                self._ids[panel], self._dtype
+            )
             if keep_panels:
-                self._panels[panel.start] = fill
-            for part in spans(len(ids), 256):
+                self._panels[panel.start, panel.stop] = fill
+            for part in spans(len(ids), _TILE_ROWS):
                 shape = part.stop - part.start, panel.stop - panel.start
                 fill(ids[part], tile := np.empty(shape, self._dtype))
                 self._store[slots[part], panel] = tile
 
-        team.map(write, spans(len(self._ids), min(PANEL, len(self._ids) // 2 + 1)))
+        gram.each_panel(write, size, _TILE_ROWS, self._team)

@@ -4,63 +4,93 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import _safe_indexing
 
-from skmargin._kernels.gram import Filler, Gram, spans
-from skmargin._utils.typing import Array, Data, Index
+from skmargin._kernels.gram import Filler, Gram
+from skmargin._utils.rows import count_rows, spans, take_rows
+from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 
-_ENTRIES_PER_CALL = 1 << 20
+Function = Callable[[Data, Data], Any]
+
+_PROBED_ROWS = 8
+_DIAGONAL_BLOCK = 200
+_DISAGREEMENT = 1e-5  # of the largest value; a function may well compute in float32
 
 
-def count_rows(X: Data) -> int:
-    """Return the number of rows of a matrix, frame or list."""
-    return X.shape[0] if hasattr(X, "shape") else len(X)
+def call(function: Function, left: Data, right: Data) -> Array:
+    """Return the function's matrix, checked and in float64."""
+    values, shape = (
+        as_dense(function(left, right)),
+        (count_rows(left), count_rows(right)),
+    )
+    if values.shape != shape:
+        raise ValueError(
+            f"The kernel must return an array of shape {shape}, one value for each pair "
+            f"of rows; it returned shape {values.shape}."
+        )
+    values = np.ascontiguousarray(values, np.float64)
+    if not np.isfinite([values.min(), values.max()]).all():
+        raise ValueError("The kernel returned NaN or infinity.")
+    return values
 
 
-def take_rows(X: Data, rows: Index) -> Data:
-    """Return these rows of a matrix, frame or list, as the same kind of object."""
-    if isinstance(X, np.ndarray) or sparse.issparse(X):
-        return X[rows]
-    return _safe_indexing(X, rows)  # documented and public, despite its name
+def depends_on_context(function: Function, X: Data, rows: Array, block: Array) -> bool:
+    """Say whether a few values change when their rows come without the others.
+
+    `block` is the function's answer for all of `rows` against themselves.
+    """
+    few = np.arange(min(_PROBED_ROWS, len(rows) // 2 + 1))
+    others = np.arange(len(rows))[-len(few) - 1 :]
+    with np.errstate(all="ignore"):
+        try:
+            values = call(function, take_rows(X, rows[few]), take_rows(X, rows[others]))
+        except (
+            ValueError,
+            IndexError,
+            ZeroDivisionError,
+        ):  # so few rows do not suit it
+            return True
+    expected = block[np.ix_(few, others)]
+    scale = max(np.abs(expected).max(), np.abs(block.diagonal()).max())
+    return bool(np.abs(values - expected).max() > _DISAGREEMENT * scale)
 
 
 class CalledGram(Gram):
-    """The values of `function(left rows, right rows)`."""
+    """A function's values, for more rows than one call's answer could be stored for."""
 
     entry_work = 10.0
+    suits_float32 = reach_is_final = False
 
-    def __init__(self, function: Callable[..., Any], left: Data, right: Data) -> None:
-        self._function, self._left, self._right = function, left, right
+    def __init__(self, function: Function, X: Data, used: Array) -> None:
+        self._function, self._X = function, X
+        self.diagonal, self.reach = np.zeros((2, count_rows(X)))
+        for number, part in enumerate(spans(len(used), _DIAGONAL_BLOCK)):
+            block = self._values(used[part], take_rows(X, used[part]))
+            self.diagonal[used[part]] = block.diagonal()
+            if number == 0:
+                self._check(used[part], block)
 
-    def against(self, columns: Index, dtype: type) -> Filler:
-        others = take_rows(self._right, columns)
+    def _check(self, rows: Array, block: Array) -> None:
+        if depends_on_context(self._function, self._X, rows, block):
+            raise ValueError(
+                "The kernel function's value for two rows depends on the other rows "
+                "that it is given, so it cannot be called a block at a time. Raise "
+                f"cache_size above {8 * count_rows(self._X) ** 2 / 2**20:.0f} to have it "
+                "called once on all rows, or settle its parameters beforehand."
+            )
+        if np.abs(block - block.T).max() > _DISAGREEMENT * np.abs(block).max():
+            raise ValueError("The kernel is not symmetric: K(x, z) and K(z, x) differ.")
 
-        def fill(rows: Index, tile: Array) -> None:
-            values = as_dense(self._function(take_rows(self._left, rows), others))
-            if values.shape != tile.shape:
-                raise ValueError(
-                    f"The kernel must return an array of shape {tile.shape}, one value "
-                    f"for each pair of rows; it returned shape {values.shape}."
-                )
-            tile[:] = values
-            if not np.isfinite(tile).all():
-                raise ValueError("The kernel returned NaN or infinity.")
+    def _values(self, rows: Array, others: Data) -> Array:
+        values = call(self._function, take_rows(self._X, rows), others)
+        # Every value that enters a result passes here first, so this is a true bound.
+        if (size := np.sqrt(max(values.max(), -values.min()))) > self.reach[0]:
+            self.reach[:] = size
+        return values
 
-        return fill
+    def entry_error(self, dtype: type) -> Array:
+        return np.zeros(len(self.reach))
 
-    def whole(self, rows: Array) -> Array:
-        """Return the matrix over all rows, filled in only among `rows`."""
-        size = count_rows(self._right)
-        matrix = np.zeros((size, size))
-        rows = np.sort(rows)
-        for part in spans(len(rows), max(_ENTRIES_PER_CALL // len(rows), 256)):
-            upper = np.empty((part.stop, part.stop - part.start))
-            self.against(rows[part], np.float64)(rows[: part.stop], upper)
-            if len(rows) == size:
-                matrix[part, : part.stop], matrix[: part.stop, part] = upper.T, upper
-            else:
-                matrix[np.ix_(rows[part], rows[: part.stop])] = upper.T
-                matrix[np.ix_(rows[: part.stop], rows[part])] = upper
-        return matrix
+    def against(self, columns: Array, dtype: type) -> Filler:
+        others = take_rows(self._X, columns)
+        return lambda rows, tile: np.copyto(tile, self._values(rows, others))

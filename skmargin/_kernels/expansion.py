@@ -1,118 +1,162 @@
-"""Evaluate sums of kernel values over a model's support vectors."""
+"""A fitted model's sums of coefficients times kernel values, for any rows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 
-from skmargin._kernels.called import CalledGram, count_rows, take_rows
-from skmargin._kernels.gram import Gram, spans
+from skmargin._kernels.called import Function, call
+from skmargin._kernels.coefficients import Coefficients, weigh
+from skmargin._kernels.gram import LONGEST_CALL, SHARED_WORK
 from skmargin._kernels.kernel import Kernel
-from skmargin._kernels.stored import StoredGram
-from skmargin._kernels.vector import VectorGram
+from skmargin._kernels.points import Points
+from skmargin._utils.rows import count_rows, spans, take_rows
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array, Data
 
-_PANEL_ENTRIES = 1 << 17
-_CHUNK_ROWS = 256
-_CHUNK_WORK = 1.5e6
-_LONGEST_WORK = 1e8  # Ctrl-C waits for the other threads' chunks
-_CHUNK_ENTRIES = 1 << 21  # of the query rows, and of their sums
-_LONE_WORK = 1e5  # less than this needs neither threads nor a BLAS limit
+CHUNK_ENTRIES = 1 << 19  # of a chunk's rows, and of their sums
+_CHUNK_WORK = 2e7
+_EFFICIENT_ROWS = 128
+_ALONE = Team(1, limit_blas=False)
 
 
-class Expansion:
-    """The sums of coefficients[j] * K(x, vector j) over each segment of the vectors.
+class Expansion(ABC):
+    """Gives a column of sums for each output, a chunk of rows at a time."""
 
-    `coefficients` has a row for each vector, and `starts` are the segments' edges. With
-    a precomputed kernel, `vectors` holds column numbers.
-    """
+    row_work: float
+    row_entries: float  # numbers held for each row of a chunk
+    is_threaded = True
 
-    def __init__(
-        self, kernel: Kernel, vectors: Data, coefficients: Array, starts: Array
-    ) -> None:
-        self._kernel, self._vectors = kernel, vectors
-        self._count = len(coefficients)
-        self._segments = list(pairwise(starts.tolist()))
-        self._coefficients: dict[type, Array] = {
-            np.float64: np.ascontiguousarray(coefficients)
-        }
-        self._sizes = np.abs(coefficients).max(axis=1, initial=0)
-        self._everything = np.arange(self._count)
-        self._gram: VectorGram | None = None
-        self._in_one_panel = False  # sparse vectors are indexed once, as a whole
-        if (formula := kernel.formula) and self._count:
-            self._gram = VectorGram(formula, kernel.points(vectors, self._everything))
-            self._in_one_panel = self._gram.right.sparse is not None
-            if self._gram.screening_dtype is np.float32 and self._sizes.max() < 1e12:
-                self._coefficients[np.float32] = coefficients.astype(
-                    np.float32, order="C"
-                )
+    @abstractmethod
+    def sums(self, X: Data) -> Array:
+        """Return the float64 sums."""
+
+    def quick_sums(self, X: Data) -> tuple[Array, Array | None]:
+        """Return sums that may be float32's, and if so a bound on each row's error."""
+        return self.sums(X), None
 
     def map(
         self, X: Data, finish: Callable[[Data], Array], n_jobs: int | None
     ) -> Array:
-        """Apply `finish` to X a chunk of rows at a time, on threads."""
-        n_rows = count_rows(X)
-        entry_work = self._gram.entry_work if self._gram else 1.0
-        row_work = self._count * entry_work + 1
-        if n_rows * row_work < _LONE_WORK or n_rows == 1:
+        """Apply `finish` to chunks of X that suit memory and threads."""
+        n_rows, work = count_rows(X), self.row_work + 1
+        height = int(CHUNK_ENTRIES / (self.row_entries + 1)) + 1
+        if n_rows <= height and (n_rows * work < SHARED_WORK or n_rows < 8):
             return finish(X)
-        height = self._chunk_height(entry_work, row_work)
-        compiled = self._kernel.formula or self._kernel.kind == "precomputed"
-        with Team(n_jobs) if compiled else Team(1, limit_blas=False) as team:
-            if n_rows * row_work > _CHUNK_WORK:  # enough for every thread
-                height = min(height, max(-(-n_rows // team.size), 16))
-            parts = spans(n_rows, height)
+        efficient = min(_EFFICIENT_ROWS, LONGEST_CALL / work + 16)
+        height = int(min(height, max(_CHUNK_WORK / work, efficient)))
+        with Team(n_jobs) if self.is_threaded else Team(1, limit_blas=False) as team:
+            n_chunks = team.size * -(-n_rows // (team.size * height))
+            parts = spans(n_rows, -(-n_rows // n_chunks))
             return np.concatenate(
                 team.map(lambda part: finish(take_rows(X, part)), parts)
             )
 
-    def _chunk_height(self, entry_work: float, row_work: float) -> int:
-        """Return enough rows to keep GEMM efficient, and few enough to bound memory."""
-        width = len(self._segments) * self._coefficients[np.float64].shape[1]
-        if self._gram:
-            panel = self._in_one_panel * self._count
-            width = max(width, self._gram.right.dense_width, panel)
-        efficient = _CHUNK_ROWS * (1 + min(int(entry_work / 2), 3))
-        height = max(efficient, int(_CHUNK_WORK / row_work))
-        interruptible = int(_LONGEST_WORK / row_work) + 32
-        return min(height, _CHUNK_ENTRIES // width + 1, interruptible)
+
+class FormulaExpansion(Expansion):
+    """A built-in kernel against the support vectors."""
+
+    def __init__(self, kernel: Kernel, vectors: Data, W: Coefficients) -> None:
+        self._gram = gram = kernel.computed_gram(
+            Points(vectors), np.arange(W.n_rows), False
+        )
+        self._W, self._mass = W, float(W.masses(gram.reach).max())
+        self.row_work = W.n_rows * gram.entry_work + len(W.values) / 4 + 4 * W.n_outputs
+        self.row_entries = W.n_outputs + len(gram.centre) + gram.right.longest_row
 
     def sums(self, X: Data) -> Array:
-        """Return the float64 sums, shaped (rows, segments, coefficients' columns)."""
-        return self._sums(self._facing(X), count_rows(X), np.float64)
+        gram = self._gram.facing(X)
+        return gram.sums(np.arange(X.shape[0]), gram.used, self._W, np.float64, _ALONE)
 
-    def quick_sums(self, X: Data) -> tuple[Array, Array]:
-        """Return sums that may be float32, and a bound on each row's error."""
-        n_rows = count_rows(X)
-        gram = self._facing(X)
-        if np.float32 not in self._coefficients:
-            return self._sums(gram, n_rows, np.float64), np.zeros(n_rows)
-        with np.errstate(over="ignore", invalid="ignore"):  # NaN counts as doubt
-            doubt = gram.rounding(
-                np.arange(n_rows), self._everything, self._sizes, np.float32
-            )
-            return self._sums(gram, n_rows, np.float32), 4 * doubt
+    def quick_sums(self, X: Data) -> tuple[Array, Array | None]:
+        if not self._gram.suits_float32:
+            return self.sums(X), None
+        gram = self._gram.facing(X)
+        sums = gram.sums(np.arange(X.shape[0]), gram.used, self._W, np.float32, _ALONE)
+        # The bound's margin of a tenth covers the float64 sums, here and in `sums`.
+        with np.errstate(over="ignore", invalid="ignore"):
+            doubt = gram.entry_error(np.float32) * self._mass
+            doubt[~np.isfinite(sums.sum(axis=1))] = np.inf  # float32 overflowed
+        return sums, doubt
 
-    def _facing(self, X: Data) -> Gram:
-        if self._gram:
-            return self._gram.facing(X)
-        if self._kernel.kind == "precomputed":
-            return StoredGram(X.take(self._vectors, axis=1))
-        return CalledGram(self._kernel.function, X, self._vectors)
 
-    def _sums(self, gram: Gram, n_rows: int, dtype: type) -> Array:
-        coefficients = self._coefficients[dtype]
-        sums = np.zeros((n_rows, len(self._segments), coefficients.shape[1]))
-        most = max(_PANEL_ENTRIES // n_rows, int(128 * min(gram.entry_work, 8)), 128)
-        for panel in spans(self._count, max(most, self._in_one_panel * self._count)):
-            first, last = panel.start, panel.stop
-            tile = np.empty((n_rows, last - first), dtype)
-            gram.against(panel, dtype)(slice(None), tile)
-            for segment, (start, stop) in enumerate(self._segments):
-                start, stop = max(start, first), min(stop, last)
-                if start < stop:
-                    values = tile[:, start - first : stop - first]
-                    sums[:, segment] += values @ coefficients[start:stop]
-        return sums
+class MatrixExpansion(Expansion):
+    """Kernel values that come as a matrix, of which `columns` are the vectors'."""
+
+    def __init__(self, W: Coefficients, columns: Array) -> None:
+        values, rows, starts = W.by_output
+        self._by_output, self._n_outputs = (
+            (values, columns[rows].astype(np.intp), starts),
+            W.n_outputs,
+        )
+        self.row_work, self.row_entries = len(values) + 4 * W.n_outputs, W.n_outputs
+
+    def sums(self, X: Data) -> Array:
+        out = np.empty((len(X), self._n_outputs))
+        weigh(X, self._by_output, out)
+        return out
+
+
+class FunctionExpansion(MatrixExpansion):
+    """A Python function of the queries and the `vectors`, called on this thread.
+
+    With `memory`, its values depend on all that it is given. It is then called once,
+    on all queries, if its answer fits in that many bytes.
+    """
+
+    is_threaded = False
+
+    def __init__(
+        self,
+        function: Function,
+        vectors: Data,
+        W: Coefficients,
+        columns: Array,
+        memory: float | None,
+    ) -> None:
+        super().__init__(W, columns)
+        self._function, self._vectors, self._memory = function, vectors, memory
+        self.row_entries += count_rows(vectors) / 4
+
+    def sums(self, X: Data) -> Array:
+        if self._memory is None:
+            X = call(self._function, X, self._vectors)
+        return super().sums(X)
+
+    def map(
+        self, X: Data, finish: Callable[[Data], Array], n_jobs: int | None
+    ) -> Array:
+        if self._memory is not None:
+            if (size := 8 * count_rows(X) * count_rows(self._vectors)) > self._memory:
+                raise ValueError(
+                    "The kernel function's values depend on all the rows that it is "
+                    f"given, and one call on these would take {size / 2**20:.0f} MB. "
+                    "Raise cache_size, or pass fewer rows."
+                )
+            X = call(self._function, X, self._vectors)
+        return super().map(X, finish, n_jobs)
+
+
+class EmptyExpansion(Expansion):
+    """A model without support vectors."""
+
+    def __init__(self, n_outputs: int) -> None:
+        self.row_work = self.row_entries = self._n_outputs = n_outputs
+
+    def sums(self, X: Data) -> Array:
+        return np.zeros((count_rows(X), self._n_outputs))
+
+
+def expansion_of(
+    kernel: Kernel, vectors: Data, support: Array, W: Coefficients, memory: float
+) -> Expansion:
+    """Return a model's expansion. A function's `vectors` may be all training rows."""
+    if not len(W.values):
+        return EmptyExpansion(W.n_outputs)
+    if kernel.formula:
+        return FormulaExpansion(kernel, vectors, W)
+    if kernel.kind == "precomputed":
+        return MatrixExpansion(W, support)
+    if kernel.needs_all_rows:
+        return FunctionExpansion(kernel.function, vectors, W, support, memory)
+    return FunctionExpansion(kernel.function, vectors, W, np.arange(W.n_rows), None)

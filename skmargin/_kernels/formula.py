@@ -1,24 +1,23 @@
-"""The built-in kernels, as functions of dot products, applied to a tile in place."""
+"""The built-in kernels, as functions of a squared distance or of a dot product."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmargin._kernels.simd import EXP2_ROUNDINGS, exp2
 from skmargin._utils.jit import jit
 from skmargin._utils.typing import Array
 
 BUILT_IN = ("linear", "poly", "rbf", "sigmoid")
-
-_FUSED = {"contract", "nsz"}
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.42860682030941723212e-6
+LINEAR, POLY, RBF, SIGMOID = range(4)
+_LOG2_E = 1 / math.log(2)
 
 
 class Formula(NamedTuple):
     """A built-in kernel with its parameters settled."""
 
-    name: str
+    kind: int
     gamma: float
     coef0: float
     degree: int
@@ -26,98 +25,86 @@ class Formula(NamedTuple):
     @property
     def is_definite(self) -> bool:
         """Whether its Gram matrices are all positive semi-definite."""
-        return self.name != "sigmoid" and (self.name != "poly" or self.coef0 >= 0)
-
-    def apply(self, dots: Array, row_norms: Array, column_norms: Array) -> None:
-        """Turn dot products into kernel values, given the squared norms."""
-        real = dots.dtype.type
-        if self.name == "rbf":
-            gaussian = _gaussian32 if real is np.float32 else _gaussian64
-            gaussian(dots, row_norms, column_norms, real(self.gamma))
-        elif self.name == "poly":
-            _power(dots, real(self.gamma), real(self.coef0), self.degree)
-        elif self.name == "sigmoid":
-            dots *= real(self.gamma)
-            dots += real(self.coef0)
-            np.tanh(dots, out=dots)
-
-    def sizes(self, norms: Array, largest_norm: float) -> tuple[Array, Array]:
-        """Return each row's reach and roughness, from its squared norm.
-
-        |K(i, j)| is at most reach[i] * reach[j], and its rounding error is about
-        roughness[i] * reach[j] machine epsilons.
-        """
-        if self.name == "rbf":  # K is negligible unless the two norms are alike
-            return np.ones(len(norms)), 1 + 2 * self.gamma * norms
-        if self.name == "sigmoid":
-            return np.ones(len(norms)), 1 + self.gamma * np.sqrt(norms * largest_norm)
-        if self.name == "linear":
-            return np.sqrt(norms), np.sqrt(norms)
-        with np.errstate(over="ignore"):
-            reach = (self.gamma * norms + abs(self.coef0)) ** (self.degree / 2)
-            return reach, reach * max(self.degree, 1)
+        return self.kind != SIGMOID and (self.kind != POLY or self.coef0 >= 0)
 
     def rank(self, n_features: int) -> float:
         """Return a bound on the rank of any Gram matrix of this kernel."""
-        if self.name == "linear":
+        if self.kind == LINEAR:
             return n_features
-        if self.name == "poly" and self.degree < 20:
-            return math.comb(n_features + self.degree, self.degree)
+        if self.kind == POLY and self.degree < 20:
+            return float(math.comb(n_features + self.degree, self.degree))
         return math.inf
 
+    def values(self, measures: Array) -> Array:
+        """Return the kernel of these distances or dot products, in their precision."""
+        if self.kind == LINEAR:
+            return measures
+        if self.kind == RBF:
+            return np.exp(-self.gamma * measures)
+        inner = self.gamma * measures + self.coef0
+        return inner**self.degree if self.kind == POLY else np.tanh(inner)
 
-# exp(x) = 2**k * exp(x - k ln 2), written out because LLVM cannot vectorise a call to
-# libm. Values too small to matter become zero, since subnormal numbers are slow.
+    def reach(self, norms: Array) -> Array:
+        """Return ρ with |K(i, j)| <= ρ[i] ρ[j], from the rows' squared norms."""
+        if self.kind == LINEAR:
+            return np.sqrt(norms)
+        if self.kind == POLY:  # Cauchy-Schwarz on (√γ x, √|coef0|)
+            return (self.gamma * norms + abs(self.coef0)) ** (self.degree / 2)
+        return np.ones(len(norms))
+
+    def roundings(
+        self, norms: Array, reach: Array, largest_norm: float, depth: float, cast: bool
+    ) -> Array:
+        """Return e such that a computed K(i, j) is off by at most u e[i] ρ[j].
+
+        u is the unit roundoff. No term of the distance or dot product passes through
+        more than `depth` roundings, and `cast` says that the rows were rounded first.
+        The bounds are worst cases; the factor 1.1 covers the terms in u².
+
+        RBF: the terms of D = γ|x - z|² are positive, so their roundings change D by a
+        share θ <= (depth + 4) u, and exp(-D) by at most θ max(D exp(-D)) = θ / e.
+        Casting moves s = √D by at most u √γ (|x| + |z|) <= u (2 √γ |x| + s). The second
+        part adds 2u to θ, and exp(-s²) has slope at most √(2 / e) < 0.86.
+
+        Otherwise x·z is off by (depth + 2) u |x| |z|, casts included, and γ x·z + coef0
+        by (depth + 5) u (γ |x| |z| + |coef0|). A power multiplies that share by its
+        degree and adds a rounding for each factor, and tanh has slope at most 1.
+        """
+        if self.kind == RBF:
+            shift = np.sqrt(norms * (1.72**2 * self.gamma * cast))
+            return 1.1 * (shift + ((depth + 6) / math.e + EXP2_ROUNDINGS))
+        if self.kind == SIGMOID:
+            inner = self.gamma * np.sqrt(norms * largest_norm) + abs(self.coef0)
+            return 1.1 * ((depth + 7) * inner + 2 * EXP2_ROUNDINGS + 3)
+        share = depth + 2 if self.kind == LINEAR else (depth + 6) * self.degree
+        return 1.1 * share * reach
 
 
-@jit(fastmath=_FUSED)
-def _gaussian32(dots: Array, row_norms: Array, norms: Array, gamma: np.float32) -> None:
-    real = np.float32
-    for i in range(dots.shape[0]):
-        row, row_norm = dots[i], row_norms[i]
-        for j in range(len(row)):
-            exponent = gamma * (real(2) * row[j] - row_norm - norms[j])
-            x = min(max(exponent, real(-50)), real(0))
-            k = np.rint(x * real(1 / math.log(2)))
-            x = x - k * real(_LN2_HIGH) - k * real(_LN2_LOW)
-            series = real(_TAYLOR[5])
-            for term in _TAYLOR[6:]:
-                series = series * x + real(term)
-            scale = np.int32((np.int32(k) + 127) << 23).view(real)
-            row[j] = series * scale if exponent > real(-50) else real(0)
-
-
-@jit(fastmath=_FUSED)
-def _gaussian64(dots: Array, row_norms: Array, norms: Array, gamma: float) -> None:
-    for i in range(dots.shape[0]):
-        row, row_norm = dots[i], row_norms[i]
-        for j in range(len(row)):
-            exponent = gamma * (2 * row[j] - row_norm - norms[j])
-            x = min(max(exponent, -600.0), 0.0)
-            k = np.rint(x * (1 / math.log(2)))
-            x = x - k * _LN2_HIGH - k * _LN2_LOW
-            series = _TAYLOR[0]
-            for term in _TAYLOR[1:]:
-                series = series * x + term
-            scale = np.int64((np.int32(k) + 1023) << 52).view(np.float64)
-            row[j] = series * scale if exponent > -600.0 else 0.0
-
-
-@jit(fastmath=_FUSED, _nrt=True)
-def _power(dots: Array, gamma: float, coef0: float, degree: int) -> None:
-    base = np.empty(dots.shape[1], dots.dtype)
-    for i in range(dots.shape[0]):
-        row = dots[i]
-        for j in range(len(row)):
-            value = gamma * row[j] + coef0
-            base[j] = value * value
-            row[j] = value if degree & 1 else 1
-        remaining = degree >> 1
-        while remaining:
-            if remaining & 1:
-                for j in range(len(row)):
-                    row[j] *= base[j]
-            remaining >>= 1
-            if remaining:
-                for j in range(len(row)):
-                    base[j] *= base[j]
+@jit(fastmath={"contract"})
+def apply_formula(formula: Formula, values: Array) -> None:
+    """Turn distances or dot products into kernel values, in place."""
+    real: Any = values.dtype.type
+    gamma, coef0, degree, one = (
+        real(formula.gamma),
+        real(formula.coef0),
+        formula.degree,
+        real(1),
+    )
+    if formula.kind == RBF:
+        rate = real(-_LOG2_E * formula.gamma)
+        for j in range(len(values)):
+            values[j] = exp2(rate * values[j])
+    elif formula.kind == SIGMOID:
+        for j in range(len(values)):
+            x = gamma * values[j] + coef0
+            decay = exp2(real(-2 * _LOG2_E) * abs(x))
+            values[j] = (one - decay if x > 0 else decay - one) / (one + decay)
+    elif formula.kind == POLY and degree < 8:  # vectorises, unlike the loop below
+        for j in range(len(values)):
+            x = gamma * values[j] + coef0
+            square = x * x
+            power = (x if degree & 1 else one) * (square if degree & 2 else one)
+            values[j] = power * (square * square if degree & 4 else one)
+    elif formula.kind == POLY:
+        for j in range(len(values)):
+            values[j] = math.pow(gamma * values[j] + coef0, real(degree))

@@ -1,6 +1,6 @@
 """A kernel as the user names it, and the Gram matrix that serves it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,25 +8,30 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 
-from skmargin._kernels.called import CalledGram, count_rows
+from skmargin._kernels.called import CalledGram, Function, call, depends_on_context
+from skmargin._kernels.computed import ComputedGram
+from skmargin._kernels.dense import DenseGram
 from skmargin._kernels.formula import BUILT_IN, Formula
 from skmargin._kernels.gamma import scale_gamma
 from skmargin._kernels.gram import Gram
-from skmargin._kernels.points import Layout, Points
-from skmargin._kernels.stored import StoredGram
-from skmargin._kernels.vector import LinearGram, VectorGram
+from skmargin._kernels.linear import DenseLinearGram, SparseLinearGram
+from skmargin._kernels.points import Points
+from skmargin._kernels.sparse import SparseGram
+from skmargin._kernels.stored import MemoisedGram, given_gram
 from skmargin._utils.distinct import (
     Distinct,
     distinct_in_order,
     distinct_rows,
     object_identities,
 )
+from skmargin._utils.rows import count_rows
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array, Data
 
 NAMES = tuple(sorted({*kernel_metrics(), "precomputed"}))
 WITH_GAMMA = ("chi2", "laplacian", "poly", "polynomial", "rbf", "sigmoid")
 WITH_DEGREE = ("poly", "polynomial")
+_SMALL_SET = 30  # rows
 
 
 def merge_equal_rows(kind: Any, X: Data, labels: Array, weights: Array) -> Distinct:
@@ -60,6 +65,7 @@ class Kernel(NamedTuple):
     coef0: float
     degree: int
     params: Mapping[str, Any] | None
+    needs_all_rows: bool = False  # as `Gram.needs_all_rows` found
 
     @property
     def formula(self) -> Formula | None:
@@ -67,31 +73,53 @@ class Kernel(NamedTuple):
         name = "poly" if self.kind == "polynomial" else self.kind
         if name not in BUILT_IN:
             return None
-        return Formula(name, self.gamma, float(self.coef0), int(self.degree))
+        return Formula(
+            BUILT_IN.index(name), self.gamma, float(self.coef0), int(self.degree)
+        )
 
     @property
-    def function(self) -> Callable[[Data, Data], Any]:
+    def function(self) -> Function:
         """The function of two sets of rows, for a kernel that is not built in."""
         if callable(self.kind):
             return partial(self.kind, **(self.params or {}))
         return partial(_library_kernel, self.kind, self.gamma)
 
-    def points(self, X: Data, rows: Array) -> Points:
-        """Lay X out for a built-in kernel; shifting it must not change the model."""
-        return Points(X, Layout.choose(X, rows, self.kind in ("linear", "rbf")))
+    def calls_back(self, n_rows: int, memory: float) -> bool:
+        """Say whether the solver will call a Python function as it goes."""
+        return (
+            self.kind != "precomputed" and not self.formula and 8 * n_rows**2 > memory
+        )
+
+    def computed_gram(self, points: Points, used: Array, centred: bool) -> ComputedGram:
+        """Return the Gram matrix of a built-in kernel."""
+        formula, is_sparse = self.formula, points.sparse is not None
+        assert formula is not None
+        if self.kind == "linear":
+            form: Any = SparseLinearGram if is_sparse else DenseLinearGram
+        else:
+            form = SparseGram if is_sparse else DenseGram
+        return form(formula, points, used, centred)
 
     def gram(
-        self, X: Data, rows: Array, memory: float, points: Points | None = None
+        self, X: Data, used: Array, memory: float, team: Team, centred: bool = True
     ) -> Gram:
-        """Return the Gram matrix of X, of which only `rows` will be columns."""
+        """Return the Gram matrix of X, of which only the `used` rows will be columns.
+
+        `centred` says that the coefficients will add up to zero.
+        """
         if self.kind == "precomputed":
-            return StoredGram(X)
-        if (formula := self.formula) is None:
-            called = CalledGram(self.function, X, X)
-            size = 8 * count_rows(X) ** 2
-            return StoredGram(called.whole(rows), size) if size <= memory else called
-        form = LinearGram if self.kind == "linear" else VectorGram
-        gram = form(formula, points or self.points(X, rows), rows)
+            return given_gram(X, used, team)
+        if self.calls_back(count_rows(X), memory):
+            return CalledGram(self.function, X, used)
+        if not self.formula:
+            matrix = call(self.function, X, X)
+            stored = given_gram(matrix, used, team)
+            stored.nbytes = matrix.nbytes
+            stored.needs_all_rows = callable(self.kind) and depends_on_context(
+                self.function, X, np.arange(len(matrix)), matrix
+            )
+            return stored
+        gram = self.computed_gram(Points(X), used, centred)
         if gram.overflows:
             raise ValueError(
                 "The dual coefficients or intercepts are not finite: the kernel "
@@ -101,9 +129,16 @@ class Kernel(NamedTuple):
         return gram
 
 
-def team_for(gram: Gram, n_jobs: int | None) -> Team:
-    """Keep a user's function on the calling thread, where Ctrl-C can reach it."""
-    return Team(1, limit_blas=False) if isinstance(gram, CalledGram) else Team(n_jobs)
+def memoised_if_cheaper(gram: Gram, n_sets: int, memory: float, team: Team) -> Gram:
+    """Compute all values ahead, if that suits problems on pairs of `n_sets` sets of rows.
+
+    It does for sets so small that nearly every value is needed, and for sparse rows,
+    whose values come only in blocks.
+    """
+    size = len(gram.reach)
+    small_sets = n_sets > 3 and size < _SMALL_SET * n_sets
+    wanted = small_sets if isinstance(gram, DenseGram) else isinstance(gram, SparseGram)
+    return MemoisedGram(gram, team) if wanted and 8 * size**2 <= 0.7 * memory else gram
 
 
 def _library_kernel(name: str, gamma: float, left: Data, right: Data) -> Any:

@@ -1,10 +1,9 @@
-"""Rows of numbers laid out for fast, accurate dot products.
+"""Rows of numbers, laid out for distances and dot products.
 
-Well-filled columns form a dense part, which goes through GEMM and can be centred. The
-other columns of sparse data stay sparse.
+Well-filled columns form a dense part. The other columns of sparse data stay sparse, and
+are renumbered, so that time and memory follow the stored entries and not the width.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,185 +11,155 @@ import numpy as np
 from scipy import sparse
 
 from skmargin._utils.jit import jit, read_only
-from skmargin._utils.typing import Array, Data, Index
+from skmargin._utils.typing import Array, Data
 
-_ALWAYS_DENSE = 1 << 17  # entries; so few that sparse storage saves nothing
-_DENSE_FILL = 1 / 7  # from here on GEMM multiplies a column faster, zeros and all
+_ALWAYS_DENSE = 1 << 15  # entries; so few that sparse storage saves nothing
+_DENSE_FILL = 1 / 7  # from here on a column is quicker dense, zeros and all
 _DENSE_ALLOWANCE = 1 << 22  # entries
-_CENTRE_SAMPLE = 128
-
-
-def pick(array: Array, index: Index) -> Array:
-    """Index the first axis; `take` is several times faster than fancy indexing."""
-    return array[index] if isinstance(index, slice) else array.take(index, axis=0)
+_CENTRE_SAMPLE = 64
 
 
 class Layout(NamedTuple):
-    """Which columns are held dense (None for all), and their origin (None for 0)."""
+    """Which columns of X are held, and how. None stands for all columns, dense."""
 
-    dense_columns: Array | None
-    centre: Array | None
+    columns: Array | None  # ascending
+    places: Array | None  # of each column: below n_dense in the dense part, else sparse
+    n_dense: int
 
     @classmethod
-    def choose(cls, X: Data, rows: Array, may_centre: bool) -> "Layout":
-        """Choose a layout that suits these rows of X."""
-        columns = _dense_columns(X) if sparse.issparse(X) else None
-        if not may_centre:
-            return cls(columns, None)
-        sample = _dense_part(X[rows[:: len(rows) // _CENTRE_SAMPLE + 1]], columns)
-        sample = np.sort(sample, axis=0)
-        low, median, high = sample[[len(sample) * k // 8 for k in (1, 4, 7)]]
-        # Only an offset well beyond a column's spread costs digits.
-        far = np.abs(median) > 4 * (high - low)
-        return cls(columns, np.where(far, median, 0.0) if far.any() else None)
+    def choose(cls, X: Data) -> "Layout":
+        """Choose a layout that suits the rows of X."""
+        n_rows, width = X.shape
+        if not sparse.issparse(X) or n_rows * width <= max(_ALWAYS_DENSE, 2 * X.nnz):
+            return cls(None, None, width)
+        if width > 8 * X.nnz:
+            columns, counts = np.unique(X.indices, return_counts=True)
+        else:
+            counts = np.bincount(X.indices, minlength=width)
+            counts = counts[columns := counts.nonzero()[0]]
+        is_dense = counts >= _DENSE_FILL * n_rows
+        if is_dense.sum() > (room := max(2 * X.nnz, _DENSE_ALLOWANCE) // n_rows):
+            is_dense[np.argsort(-counts, kind="stable")[room:]] = False
+        n_dense = int(is_dense.sum())
+        places = (
+            np.where(is_dense, is_dense.cumsum(), n_dense + (~is_dense).cumsum()) - 1
+        )
+        return cls(columns.astype(np.intp), places, n_dense)
 
+    def places_of(self, columns: Array) -> Array:
+        """Return the places of these columns, or -1 for one that is not held."""
+        assert self.columns is not None and self.places is not None
+        if not len(self.columns):
+            return np.full(len(columns), -1)
+        if self.columns[-1] < 8 * len(columns):  # a table is then quicker than a search
+            table = np.full(self.columns[-1] + 2, -1)
+            table[self.columns] = self.places
+            return table.take(columns, mode="clip")
+        found = self.columns.searchsorted(columns)
+        held = self.columns.take(found, mode="clip") == columns
+        return np.where(held, self.places.take(found, mode="clip"), -1)
 
-def _dense_columns(X: Data) -> Array | None:
-    n_rows, width = X.shape
-    if n_rows * width <= max(_ALWAYS_DENSE, 2 * X.nnz):
-        return None
-    counts = np.bincount(X.indices, minlength=width)
-    filled = np.flatnonzero(counts >= _DENSE_FILL * n_rows)
-    room = max(2 * X.nnz, _DENSE_ALLOWANCE) // n_rows
-    columns = np.sort(filled[np.argsort(-counts[filled], kind="stable")[:room]])
-    return None if len(columns) == width else columns
-
-
-def _dense_part(X: Data, columns: Array | None) -> Array:
-    if columns is not None:
-        X = X[:, columns]
-    return X.toarray() if sparse.issparse(X) else np.ascontiguousarray(X)
-
-
-def _sparse_part(X: Data, dense_columns: Array) -> Any:
-    rest = sparse.csr_array(X, dtype=np.float64, copy=True)
-    is_dense = np.zeros(X.shape[1], dtype=bool)
-    is_dense[dense_columns] = True
-    rest.data[is_dense[rest.indices]] = 0
-    rest.eliminate_zeros()
-    return rest
+    @property
+    def width(self) -> int:
+        """How many columns are held."""
+        return self.n_dense if self.columns is None else len(self.columns)
 
 
 class Points:
-    """The rows of X in a layout. X itself is only read."""
+    """The rows of X in a layout. X itself is only read.
 
-    def __init__(self, X: Data, layout: Layout) -> None:
-        self.layout = layout
-        self.count, self.width = X.shape
-        self._dense = _dense_part(X, layout.dense_columns)
-        self.dense_width = self._dense.shape[1]
-        self._single = np.empty(self._dense.shape, np.float32)
-        self.norms = np.empty(self.count)
-        centre = np.zeros(self.dense_width) if layout.centre is None else layout.centre
-        _centre(read_only(self._dense), read_only(centre), self._single, self.norms)
+    `sparse` is None, or the values, columns and row edges of the sparse part. `unseen`
+    is each row's squared norm over the columns that the layout does not hold.
+    """
+
+    def __init__(self, X: Data, layout: Layout | None = None) -> None:
+        self.layout = layout = layout or Layout.choose(X)
+        self.count, self.n_features = X.shape
         self.sparse: Any = None
-        if layout.dense_columns is not None:
-            self.sparse = _sparse_part(X, layout.dense_columns)
-            self.norms += self.sparse_norms
+        self.longest_row = 0  # of sparse X
+        if layout.columns is None:
+            self.dense = read_only(X.toarray() if sparse.issparse(X) else X)
+            return
+        X = X if sparse.issparse(X) else sparse.csr_array(X)
+        dense, self.unseen = (
+            np.zeros((self.count, layout.n_dense)),
+            np.zeros(self.count),
+        )
+        values, columns = np.empty(X.nnz), np.empty(X.nnz, np.int32)
+        edges = np.zeros(self.count + 1, np.intp)
+        self.sparse_norms = np.zeros(self.count)
+        given = (
+            read_only(X.data.astype(np.float64, copy=False)),
+            X.indptr.astype(np.intp),
+        )
+        parts = dense, (values, columns, edges), self.sparse_norms, self.unseen
+        _split(*given, layout.places_of(X.indices), *parts)
+        self.longest_row = int((given[1][1:] - given[1][:-1]).max())
+        self.dense, self.sparse = read_only(dense), (values, columns, edges)
 
     @cached_property
-    def sparse_norms(self) -> Array:
-        """The sparse part's share of the squared norms."""
-        rows = np.arange(self.count).repeat(np.diff(self.sparse.indptr))
-        return np.bincount(rows, self.sparse.data**2, self.count)
+    def sparse_matrix(self) -> Any:
+        """The sparse part, for SciPy."""
+        values, columns, edges = self.sparse
+        shape = self.count, self.layout.width - self.layout.n_dense
+        parts = (
+            values[: edges[-1]],
+            columns[: edges[-1]],
+            edges.astype(np.int32 if edges[-1] < 2**31 else np.intp),
+        )
+        return sparse.csr_array(parts, shape)
 
-    @cached_property
-    def by_word(self) -> Any:
-        """The sparse part, indexed by column."""
-        return self.sparse.tocsc()
+    def sample(self, rows: Array) -> Array:
+        """Return a few of these rows' dense parts, with each column sorted."""
+        sample = self.dense[rows[:: len(rows) // _CENTRE_SAMPLE + 1]].astype(np.float64)
+        sample.sort(axis=0)
+        return sample
 
-    @cached_property
-    def dot_work(self) -> float:
-        """The work of one dot product in float32."""
-        work = self.dense_width / 100
-        if self.sparse is not None:
-            fill = np.bincount(self.sparse.indices) / self.count
-            work += 0.5 + fill @ fill
-        return work
+    def norms(self, centre: Array) -> Array:
+        """Return the rows' squared distances from a centre in the dense part."""
+        norms = np.empty(self.count)
+        _squared_distances(self.dense, centre, norms)
+        return norms if self.sparse is None else norms + self.sparse_norms + self.unseen
 
-    def dense(self, rows: Index, dtype: type) -> Array:
-        """Return the centred dense part of these rows. It may be a view."""
-        if dtype is np.float32:
-            return pick(self._single, rows)
-        part = pick(self._dense, rows)
-        if self.layout.centre is None:
-            return part.astype(np.float64, copy=False)
-        return np.subtract(part, self.layout.centre, dtype=np.float64)
-
-    def sparse_dots(self, other: "Points", columns: Index) -> Callable[..., None]:
-        """Return a function that adds to a tile the sparse parts' dot products."""
-        whole = isinstance(columns, slice) and columns == slice(0, other.count)
-        by_word = other.by_word if whole else other.sparse[columns].tocsc()
-        mine = self.sparse
-
-        def add(rows: Index, tile: Array) -> None:
-            if isinstance(rows, slice):
-                rows = np.arange(self.count)[rows]
-            _add_sparse_dots(
-                rows,
-                (mine.data, mine.indices, mine.indptr),
-                (by_word.data, by_word.indices, by_word.indptr),
-                tile,
-            )
-
-        return add
-
-    def combine(self, rows: Array, weights: Array, dtype: type) -> Array:
-        """Return the weighted sum of these centred rows, over all of X's columns."""
-        total = sum(
-            weights[part].astype(dtype) @ self.dense(rows[part], dtype)
-            for part in self._chunks(len(rows))
-        ) + np.zeros(self.dense_width)
+    def expand(self, rows: Array, centre: Array) -> Array:
+        """Return these rows less the centre, as an array in the layout's order."""
+        dense = self.dense[rows] - centre
         if self.sparse is None:
-            return total
-        whole = weights @ self.sparse[rows]
-        whole[self.layout.dense_columns] = total
-        return whole
-
-    def project(self, rows: Array, direction: Array, dtype: type) -> Array:
-        """Return the dot product of each of these centred rows with `direction`."""
-        values = np.zeros(len(rows))
-        if self.sparse is not None:
-            values += (self.sparse @ direction)[rows]
-            direction = direction[self.layout.dense_columns]
-        direction = direction.astype(dtype)
-        for part in self._chunks(len(rows)):
-            values[part] += self.dense(rows[part], dtype) @ direction
-        return values
-
-    def expand(self, rows: Array) -> Array:
-        """Return these centred rows as a float64 array over all of X's columns."""
-        if self.sparse is None:
-            return self.dense(rows, np.float64)
-        whole = self.sparse[rows].toarray()
-        whole[:, self.layout.dense_columns] = self.dense(rows, np.float64)
-        return whole
-
-    def _chunks(self, count: int) -> list[slice]:
-        step = (1 << 16) // (self.dense_width + 1) + 1
-        return [slice(at, at + step) for at in range(0, count, step)]
+            return dense
+        return np.hstack([dense, self.sparse_matrix[rows].toarray()])
 
 
 @jit(fastmath={"reassoc", "contract"})
-def _centre(dense: Array, centre: Array, single: Array, norms: Array) -> None:
+def _squared_distances(dense: Array, centre: Array, norms: Array) -> None:
     for i in range(dense.shape[0]):
         total = 0.0
         for j in range(dense.shape[1]):
             value = dense[i, j] - centre[j]
-            single[i, j] = value
             total += value * value
         norms[i] = total
 
 
-@jit(fastmath={"contract"})
-def _add_sparse_dots(rows: Array, by_row: Any, by_word: Any, tile: Array) -> None:
-    values, words, row_starts = by_row
-    others, positions, word_starts = by_word
-    for i in range(len(rows)):
-        out = tile[i]
-        for at in range(row_starts[rows[i]], row_starts[rows[i] + 1]):
-            value, word = values[at], np.uintp(words[at])
-            # Unsigned indices spare numba its test for negative ones.
-            first, last = word_starts[word], word_starts[word + np.uintp(1)]
-            for other in range(np.uintp(first), np.uintp(last)):
-                out[np.uintp(positions[other])] += value * others[other]
+@jit()
+def _split(
+    data: Array,
+    starts: Array,
+    places: Array,
+    dense: Array,
+    rest: Any,
+    norms: Array,
+    unseen: Array,
+) -> None:
+    values, columns, edges = rest
+    n_dense, count = dense.shape[1], 0
+    for row in range(len(dense)):
+        for at in range(starts[row], starts[row + 1]):
+            value, place = data[at], places[at]
+            if place >= n_dense:
+                values[count], columns[count] = value, place - n_dense
+                norms[row] += value * value
+                count += 1
+            elif place >= 0:
+                dense[row, place] = value
+            else:
+                unseen[row] += value * value
+        edges[row + 1] = count

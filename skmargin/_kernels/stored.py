@@ -1,75 +1,148 @@
-"""Gram matrices whose entries are already in memory."""
+"""Gram matrices whose entries are in memory."""
 
-import math
+from typing import Any
 
 import numpy as np
 
-from skmargin._kernels.gram import SHARED_WORK, Filler, Gram, spans
-from skmargin._utils.jit import jit, prefetch, read_only
+from skmargin._kernels.gram import (
+    ROUNDOFF,
+    Filler,
+    Gram,
+    Runs,
+    share_out,
+    sum_in_extended,
+)
+from skmargin._kernels.tiles import SUM_RUN, Source, run_depth
+from skmargin._utils.jit import jit, read_only
 from skmargin._utils.threads import Team
-from skmargin._utils.typing import Array, Index
+from skmargin._utils.typing import Array
 
-_ENTRIES_AT_ONCE = 1 << 25
+_TOLERATED_ASYMMETRY = 1e-3  # of the largest entry
+_SQUARE = 32
 
 
 class StoredGram(Gram):
-    """A matrix of kernel values. Products take it to be symmetric."""
+    """A matrix of kernel values. Its blocks and products read it as given, by rows."""
 
     entry_work = 0.5
+    sum_depth = staticmethod(run_depth)  # type: ignore[assignment]
 
-    def __init__(self, matrix: Array, nbytes: int = 0) -> None:
-        self.matrix, self.nbytes = read_only(matrix), nbytes
-        self.typical = float(np.abs(matrix.diagonal()).max(initial=0))
+    def __init__(self, matrix: Array, reach: Array, asymmetry: Any = 0.0) -> None:
+        """`asymmetry` bounds |K[i, j] - K[j, i]| / reach[j] for each row i."""
+        self.matrix, self.reach, self._asymmetry = read_only(matrix), reach, asymmetry
+        self.diagonal = matrix.diagonal().astype(np.float64)
 
-    def rounding(
-        self, rows: Array, columns: Array, weights: Array, dtype: type
-    ) -> Array:
-        size = self.precision * self.typical * math.sqrt(weights @ weights)
-        return np.full(len(rows), 10 * size if size else np.inf)
+    def source(self, dtype: type) -> Source:
+        return Source.of_matrix(self.matrix)
 
-    def against(self, columns: Index, dtype: type) -> Filler:
-        n_rows, n_columns = self.matrix.shape
-        if isinstance(columns, slice):
-            columns = np.arange(n_columns)[columns]
-        # A pair's columns are often two unbroken runs, which copy much faster.
-        breaks = (columns[1:] - columns[:-1] != 1).nonzero()[0] + 1
+    def entry_error(self, dtype: type) -> Array:
+        if dtype is np.float32:  # the search takes rows for columns
+            return ROUNDOFF[dtype] * self.reach + self._asymmetry + 1e-25
+        return np.zeros(len(self.reach))
 
-        def fill(rows: Index, tile: Array) -> None:
-            if isinstance(rows, slice):
-                rows = np.arange(n_rows)[rows]
-            if len(breaks) < len(columns) // 32:
-                _copy_runs(self.matrix, rows, columns, breaks, tile)
-            else:
-                gather(self.matrix, rows, columns, tile)
+    def against(self, columns: Array, dtype: type) -> Filler:
+        return lambda rows, tile: gather(self.matrix, rows, columns, tile)
 
-        return fill
-
-    def product(
-        self, rows: Array, columns: Array, weights: Array, dtype: type, team: Team
-    ) -> Array:
-        if weights.ndim == 2 or 8 * len(rows) < len(self.matrix):
-            return super().product(rows, columns, weights, np.float64, team)
-        return sum_rows(self.matrix, columns, weights, team)[rows]
-
-
-def sum_rows(matrix: Array, rows: Array, weights: Array, team: Team) -> Array:
-    """Return weights @ matrix[rows] in float64, without copying the rows."""
-    if weights.ndim == 2:
-        return np.column_stack(
-            [sum_rows(matrix, rows, one.copy(), team) for one in weights.T]
+    def blocks(self, runs: Runs, dtype: type, team: Team) -> Array:
+        out: Array = np.empty(runs.sizes @ runs.sizes, dtype)
+        share_out(
+            team,
+            len(out),
+            lambda *share: _gather_blocks(self.matrix, *runs, out, *share),
         )
-    matrix, total = read_only(matrix), np.zeros(matrix.shape[1])
+        return out
 
-    def add(panel: slice) -> None:
-        for part in spans(
-            len(rows), _ENTRIES_AT_ONCE // (panel.stop - panel.start) + 1
-        ):
-            team.checkpoint()
-            add_rows(matrix, rows[part], weights[part], panel.start, total[panel])
+    def products(
+        self, rows: Runs, columns: Runs, weights: Array, dtype: type, team: Team
+    ) -> Array:
+        total = np.zeros(len(rows.ids))
+        share_out(
+            team,
+            rows.sizes @ columns.sizes,
+            lambda *share: _gather_products(
+                self.matrix, *rows, *columns, weights, total, *share
+            ),
+        )
+        return total
 
-    shared = len(rows) * len(total) > 8 * SHARED_WORK and team.has_idle
-    team.map(add, spans(len(total), len(total) // (team.size if shared else 1) + 1))
-    return total
+    def extended_product(
+        self, rows: Array, columns: Array, weights: Array
+    ) -> Array | None:
+        def values(some: Array) -> Array:
+            return self.matrix[np.ix_(some, columns)].astype(np.longdouble)
+
+        return sum_in_extended(values, rows, weights, len(columns))
+
+
+class MemoisedGram(StoredGram):
+    """All of another Gram matrix, computed once in float64."""
+
+    def __init__(self, origin: Gram, team: Team) -> None:
+        everything = np.arange(len(origin.reach))
+        super().__init__(origin.block(everything, np.float64, team), origin.reach)
+        self.origin, self.nbytes = origin, self.matrix.nbytes
+        self.rank, self.is_definite = origin.rank, origin.is_definite
+        self.suits_float32 = origin.suits_float32
+
+    def entry_error(self, dtype: type) -> Array:
+        computed = self.origin.entry_error(np.float64 if dtype is np.float32 else dtype)
+        return super().entry_error(dtype) + computed
+
+    def product_error(self, rows: Array, n_terms: Any, dtype: type) -> Array:
+        owner = self.origin if dtype is np.longdouble else super()
+        return owner.product_error(rows, n_terms, dtype)
+
+    def features(self, rows: Array, memory: float) -> Array | None:
+        return self.origin.features(rows, memory)
+
+    def extended_product(
+        self, rows: Array, columns: Array, weights: Array
+    ) -> Array | None:
+        return self.origin.extended_product(rows, columns, weights)
+
+
+def given_gram(matrix: Array, used: Array, team: Team) -> StoredGram:
+    """Measure the caller's matrix among the rows in use, and refuse an asymmetric one."""
+    matrix, in_use = read_only(matrix), np.zeros(len(matrix))
+    in_use[used] = 1
+    surveys = []
+
+    def survey(worker: int, n_workers: int) -> None:
+        surveys.append(found := np.zeros((2, len(matrix))))
+        _survey(matrix, in_use, *found, worker, n_workers)
+
+    share_out(team, matrix.size, survey)
+    sizes, gaps = np.max(surveys, axis=0)
+    largest, asymmetry = sizes.max(), gaps.max()
+    if asymmetry > _TOLERATED_ASYMMETRY * largest:
+        raise ValueError(
+            "The kernel matrix is not symmetric: K[i, j] and K[j, i] differ by up to "
+            f"{asymmetry:.3g}, and its largest entry is {largest:.3g}. A Gram matrix must "
+            "be symmetric; (K + K.T) / 2 is."
+        )
+    # |K[i, j]| is at most the smaller of two rows' sizes, and so their geometric mean.
+    reach = np.sqrt(np.maximum(sizes + asymmetry, 1e-300))
+    gram = StoredGram(matrix, reach, np.sqrt(gaps) * np.sqrt((gaps / reach**2).max()))
+    gram.suits_float32 = 1e-16 < largest < 1e24
+    return gram
+
+
+@jit()
+def _survey(
+    matrix: Array, in_use: Array, sizes: Array, gaps: Array, worker: int, n_workers: int
+) -> None:
+    """Find each row's largest entry, and its largest difference from its column."""
+    n = len(matrix)
+    for top in range(worker * _SQUARE, n, n_workers * _SQUARE):
+        for j in range(np.uintp(min(top + _SQUARE, n))):
+            size, gap = sizes[j], gaps[j]
+            for i in range(np.uintp(top), np.uintp(min(top + _SQUARE, n))):
+                counted = in_use[i] * in_use[j]
+                value = counted * abs(matrix[i, j])
+                difference = counted * abs(np.float64(matrix[i, j]) - matrix[j, i])
+                size, gap = max(size, value), max(gap, difference)
+                sizes[i], gaps[i] = max(sizes[i], value), max(gaps[i], difference)
+            sizes[j], gaps[j] = max(sizes[j], size), max(gaps[j], gap)
 
 
 @jit()
@@ -77,41 +150,62 @@ def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
     """Copy matrix[rows][:, columns] to `out`."""
     for i in range(len(rows)):
         source, target = matrix[rows[i]], out[i]
-        following = matrix[rows[min(i + 1, len(rows) - 1)]]
         for j in range(len(columns)):
-            column = np.uintp(columns[j])
-            prefetch(following, column)
-            target[j] = source[column]
+            target[j] = source[np.uintp(columns[j])]
 
 
 @jit()
-def _copy_runs(
-    matrix: Array, rows: Array, columns: Array, breaks: Array, out: Array
+def _gather_blocks(
+    matrix: Array, ids: Array, edges: Array, out: Array, worker: int, n_workers: int
 ) -> None:
-    for i in range(len(rows)):
-        start = 0
-        for run in range(len(breaks) + 1):
-            stop = breaks[run] if run < len(breaks) else len(columns)
-            source, target = matrix[rows[i], columns[start] :], out[i, start:stop]
-            for j in range(len(target)):
-                target[j] = source[j]
-            start = stop
+    corner = 0
+    for run in range(len(edges) - 1):
+        own = ids[edges[run] : edges[run + 1]]
+        for i in range(worker, len(own), n_workers):
+            source, target = matrix[own[i]], out[corner + i * len(own) :]
+            for j in range(len(own)):
+                target[j] = source[np.uintp(own[j])]
+        corner += len(own) * len(own)
+
+
+@jit(fastmath={"reassoc", "contract"})
+def _gather_products(
+    matrix: Array,
+    rows: Array,
+    row_edges: Array,
+    columns: Array,
+    column_edges: Array,
+    weights: Array,
+    total: Array,
+    worker: int,
+    n_workers: int,
+) -> None:
+    first, last = len(rows) * worker // n_workers, len(rows) * (worker + 1) // n_workers
+    for run in range(len(row_edges) - 1):
+        stop = column_edges[run + 1]
+        for i in range(max(row_edges[run], first), min(row_edges[run + 1], last)):
+            source = matrix[rows[i]]
+            for start in range(column_edges[run], stop, SUM_RUN):
+                partial = 0.0
+                for j in range(np.uintp(start), np.uintp(min(start + SUM_RUN, stop))):
+                    partial += weights[j] * source[np.uintp(columns[j])]
+                total[i] += partial
 
 
 @jit(fastmath={"contract"})
 def add_rows(
-    matrix: Array, rows: Array, weights: Array, first: int, total: Array
+    matrix: Array, stride: int, rows: Array, weights: Array, total: Array
 ) -> None:
-    """Add weights @ matrix[rows, first:] to `total`, two rows to a pass."""
-    waiting = -1
-    for i in range(len(rows) + 1):
-        last = i == len(rows)
-        if waiting >= 0 and (last or weights[i] != 0):
-            other = waiting if last else i
-            one, two = matrix[rows[waiting], first:], matrix[rows[other], first:]
-            a, b = weights[waiting], 0.0 if last else weights[other]
-            for j in range(len(total)):
-                total[j] += a * one[j] + b * two[j]
-            waiting = -1
-        elif not last and weights[i] != 0:
-            waiting = i
+    """Add the weighted rows of a flat matrix to `total` in float64, four to a pass."""
+    whole = len(rows) // 4 * 4
+    for i in range(0, whole, 4):
+        one, two = np.uintp(rows[i] * stride), np.uintp(rows[i + 1] * stride)
+        three, four = np.uintp(rows[i + 2] * stride), np.uintp(rows[i + 3] * stride)
+        a, b, c, d = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        for j in range(np.uintp(len(total))):
+            front = a * matrix[one + j] + b * matrix[two + j]
+            total[j] += front + c * matrix[three + j] + d * matrix[four + j]
+    for i in range(whole, len(rows)):
+        one, a = np.uintp(rows[i] * stride), weights[i]
+        for j in range(np.uintp(len(total))):
+            total[j] += a * matrix[one + j]

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from skmargin._kernels.cache import with_cache
-from skmargin._kernels.gram import Gram, spans
+from skmargin._kernels.cache import ColumnCache
+from skmargin._kernels.gram import Gram
 from skmargin._utils.jit import jit
+from skmargin._utils.rows import spans
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
 
@@ -22,7 +23,7 @@ class DualPerceptron:
         self, gram: Gram, ids: Array, steps: Array, memory: float, team: Team
     ) -> None:
         self._ids, self._steps, self._team = ids, steps, team
-        self._gram = with_cache(gram, ids, np.float64, memory)
+        self._gram, self._cache = gram, ColumnCache(gram, ids, np.float64, memory, team)
         self._c = np.zeros(steps.shape)
         self._lag = np.zeros(steps.shape)  # each step times the visits before it
         self._scores = np.zeros(steps.shape)
@@ -44,9 +45,13 @@ class DualPerceptron:
                 rows, taken = rows[wrong], taken[wrong]
                 self._c[rows] += taken
                 self._lag[rows] += taken * (self._visits + wrong)[:, None]
-                self._scores += taken.sum(axis=0) + self._gram.product(
-                    self._ids, self._ids[rows], taken, np.float64, self._team
-                )
+                for problem in np.flatnonzero(taken.any(axis=0)):
+                    own = taken[:, problem].nonzero()[0]
+                    weights = taken[own, problem]
+                    pushed = self._cache.product(
+                        self._ids, self._ids[rows[own]], weights
+                    )
+                    self._scores[:, problem] += weights.sum() + pushed
                 mistakes += np.count_nonzero(taken, axis=0)
             self._visits += part.stop - part.start
         self.learning &= mistakes > 0

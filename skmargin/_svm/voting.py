@@ -17,12 +17,6 @@ def class_pairs(n_classes: int) -> tuple[Array, Array]:
     return earlier, later
 
 
-def pair_sums(sums: Array) -> Array:
-    """Add the two classes' parts of each pair, from SVC's (k, k - 1) layout."""
-    earlier, later = class_pairs(sums.shape[1])
-    return np.add(sums[:, earlier, later - 1], sums[:, later, earlier], order="C")
-
-
 def decisions(values: Array, n_classes: int, shape: str) -> Array:
     """Return the pairs' values as `decision_function` gives them."""
     if n_classes == 2:

@@ -1,0 +1,109 @@
+"""Every decision about cost. Work is counted in about nanoseconds, and never timed."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from skmargin._utils.jit import jit
+
+# Sharing a batch out.
+THREADED_WORK = 5e5  # a smaller share of a batch is mostly Python, which threads slow
+PART_WORK = 3e7  # shares no larger than this keep the threads busy to the end
+
+# Screening.
+DIRECT_SIZE = 2500  # variables that SMO scans at each step; more go by working sets
+SMALLEST_SET, LARGEST_SET = 256, 1000
+LARGEST_COPY = 2048  # variables of a shrunk problem whose rows are copied together
+SHRINK_BELOW = 0.7  # of the variables
+SHRINKING_SLACK = 0.05  # keeping a few more rows is cheaper than finding them again
+WORTH_A_BLOCK = 2.0  # an entry's work from which threads should fill a block ahead
+HEALTHY_STEPS = 10  # for each variable; SMO that needs more is crawling
+STEP_CEILING, STEP_CEILING_PER_VARIABLE = 2e7, 1000  # where a fit gives up
+MOST_SETBACKS = 4  # rounds in which a violation that looked met was not
+
+# Going past `tol` may cost these shares of the work so far, and SPARE_WORK a batch.
+SHARPENING_SHARE, FINISHING_SHARE = 0.2, 0.3
+SPARE_WORK = 1e6
+ALWAYS_FINISHED = 2000  # free multipliers that get a factorisation, whatever its share
+GRANTED_PIVOTS = 12  # changes of the active set that come with it
+FINISHING_SLACK = 3e-3  # rows this near the offset, in the range of Kc, may reach it
+BLOCK_ENTRIES = 1 << 19  # of the problems that are finished side by side
+LAPACK_FROM = 24  # rows; a smaller factorisation is quicker without the call
+
+# Interior-point solves.
+PATIENCE = 0.5  # of such a solve's work, SMO gets this much first
+INTERIOR_STEPS, MOST_INTERIOR_STEPS = 18, 120
+LARGEST_BLOCK = 4000  # a larger factorisation would hold up Ctrl-C
+LARGEST_WHOLE = 10_000  # variables that solver="cvxopt" takes
+
+# Certifying.
+TWO_PASSES_FROM = 2000  # rows in doubt; fixing the extremes first then halves them
+EXTENDED_SLOWDOWN = 60  # of longdouble in NumPy, against compiled float32
+
+
+def screening_work(sizes: Any, entry_work: float) -> Any:
+    """Return a guess at the work of whole problems, to share them out by."""
+    return 3e3 + 300 * sizes + sizes * sizes * (0.3 + 0.3 * entry_work)
+
+
+def direct_size(memory: float, itemsize: int, shared: bool) -> int:
+    """Return the most variables for SMO to take at once, keeping all their rows."""
+    fitting = max(math.sqrt(max(memory, 0) / (1.4 * itemsize)), LARGEST_SET)
+    return int(fitting if shared else min(fitting, DIRECT_SIZE))
+
+
+def block_size(memory: float) -> int:
+    """Return the most rows whose float64 block fits in memory beside its factor."""
+    return int(min(max(math.sqrt(max(memory, 0) / 16), 600), LARGEST_BLOCK))
+
+
+@jit(inline="always")
+def step_work(size: int) -> float:
+    """Return the work of an SMO step."""
+    return 60 + 0.35 * size
+
+
+@jit(inline="always")
+def factor_work(n_free: Any) -> Any:
+    """Return the work of forming and factorising a block."""
+    return n_free * n_free * (2 + n_free / 90)
+
+
+@jit(inline="always")
+def pivot_work(n_free: Any, size: Any) -> Any:
+    """Return the work of one change of the active set."""
+    return 200 + 4 * size + n_free * (40 + 0.6 * n_free + 0.25 * size)
+
+
+def in_python(function: Any) -> Any:
+    """Return a compiled cost's Python form, which takes arrays and compiles nothing."""
+    return getattr(function, "py_func", function)
+
+
+def first_finish_work(size: Any, n_free: Any, entry_work: float) -> Any:
+    """Return the work of a block of this size, and of factorising its free part."""
+    return size * size * (0.7 + entry_work) + in_python(factor_work)(n_free)
+
+
+def granted_work(n_free: Any, entry_work: float) -> Any:
+    """Return what a finish may spend on this many free multipliers in any case."""
+    size = 1.3 * n_free + 20
+    pivots = GRANTED_PIVOTS * in_python(pivot_work)(n_free, size)
+    return (first_finish_work(size, n_free, entry_work) + pivots) * (
+        n_free <= ALWAYS_FINISHED
+    )
+
+
+def interior_work(size: Any, rank: float) -> Any:
+    """Return the work of an interior-point solve, in the cheaper of its two forms."""
+    rank = np.minimum(rank, size)
+    dense, low_rank = size**2 * (size / 90 + 4), size * rank * (rank / 25 + 4)
+    return INTERIOR_STEPS * (1.7e5 + 150.0 * size + np.minimum(dense, low_rank))
+
+
+def affordable_rank(size: int, work: float, memory: float) -> int:
+    """Return how many columns of a low-rank factor this much work can find."""
+    return int(
+        min(math.sqrt(4 * work / size), work / (3e4 + 8 * size), memory / (12 * size))
+    )

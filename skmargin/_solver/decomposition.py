@@ -1,0 +1,204 @@
+"""SMO for a problem too large to scan at each step: working sets, and shrinking."""
+
+import math
+
+import numpy as np
+
+from skmargin._kernels.cache import ColumnCache
+from skmargin._kernels.gram import Gram
+from skmargin._kernels.tiles import Source
+from skmargin._solver import cost
+from skmargin._solver.iterate import Variables
+from skmargin._solver.problem import Limits
+from skmargin._solver.smo import (
+    MAX_STEPS,
+    MAX_WORK,
+    SHARP,
+    SPARE_WORK,
+    STEPS,
+    TARGET,
+    WORK,
+    run_smo,
+)
+from skmargin._utils.jit import jit
+from skmargin._utils.threads import Team
+from skmargin._utils.typing import Array
+
+
+def smo_on_block(
+    gram: Gram, variables: Variables, size: int, goals: Array, dtype: type, team: Team
+) -> None:
+    """Run SMO on problems of this size that have the same rows, computed ahead."""
+    ids, places = np.unique(variables.ids[:size], return_inverse=True)
+    source = Source.of_matrix(gram.block(ids, dtype, team))
+    goals[:, WORK] += len(ids) ** 2 * gram.entry_work / (2 * len(goals))
+    run_smo(
+        source,
+        variables._replace(ids=np.tile(places, len(goals))),
+        goals,
+        dtype,
+        0.5,
+        team,
+    )
+
+
+class Decomposition:
+    """Solves one problem a working set at a time, towards a row of SMO's goals."""
+
+    def __init__(
+        self, gram: Gram, ids: Array, goal: Array, dtype: type, limits: Limits
+    ) -> None:
+        self.gram, self.goal, self.dtype, self.limits = gram, goal, dtype, limits
+        self.source, self.team = gram.source(dtype), limits.team
+        self.direct_size = cost.direct_size(
+            limits.memory, np.dtype(dtype).itemsize, False
+        )
+        self.cache = ColumnCache(gram, ids, dtype, limits.memory, self.team)
+
+    def descend(self, v: Variables) -> bool:
+        """Optimise these variables in place, and say whether they met the target."""
+        goal, size = self.goal, len(v.c)
+        working, set_size = np.empty(0, np.intp), cost.SMALLEST_SET
+        undecided, extremes = np.empty(size, np.intp), np.empty(2)
+        while True:
+            count = _scan(v, cost.SHRINKING_SLACK, undecided, extremes)
+            violation = extremes[0]
+            goal[WORK] += 8 * size + self.cache.work
+            self.cache.work = 0.0
+            if violation <= goal[TARGET]:
+                return True
+            if (
+                goal[STEPS] >= goal[MAX_STEPS]
+                or goal[WORK] >= goal[MAX_WORK]
+                or math.isinf(violation)
+            ):
+                return False
+            if size <= self.direct_size:
+                spare = goal[SPARE_WORK] + cost.SHARPENING_SHARE * goal[WORK] / 2
+                if not self._smo(v, goal[TARGET], math.inf, goal[SHARP], spare):
+                    return False
+            elif self.limits.shrinking and count < cost.SHRINK_BELOW * size:
+                if not self._without_the_decided(v, undecided[:count].copy()):
+                    return False
+            else:
+                self.cache.cover(v.ids)
+                working = _working_set(v, working, set_size)
+                inner = v.take(working)
+                target = max(goal[TARGET], 0.1 * min(violation, 2))
+                if not self._smo(inner, target, self._steps_for_a_set(size, set_size)):
+                    return False
+                changed = self._apply(v, slice(None), working, inner.c)
+                set_size = min(max(cost.SMALLEST_SET, 2 * changed), cost.LARGEST_SET)
+
+    def _steps_for_a_set(self, size: int, set_size: int) -> float:
+        """Where a limit will cut the fit short, spend the steps on many sets."""
+        if 0 <= self.limits.max_steps < size:
+            return self.limits.max_steps // 32 + 1
+        return 16 * set_size
+
+    def _without_the_decided(self, v: Variables, undecided: Array) -> bool:
+        inner = v.take(undecided)
+        self.cache.focus(inner.ids, int(np.count_nonzero(inner.c)))
+        reached = self.descend(inner)
+        decided = np.ones(len(v.c), bool)
+        decided[undecided] = False
+        self._apply(v, decided.nonzero()[0], undecided, inner.c)
+        v.r[undecided], v.travel[undecided] = inner.r, inner.travel
+        return reached
+
+    def _apply(self, v: Variables, rows: Array | slice, moved: Array, c: Array) -> int:
+        """Set the `moved` multipliers, update these rows, and count the changes."""
+        change = c - v.c[moved]
+        v.c[moved] = c
+        changed = change.nonzero()[0]
+        if len(changed):
+            moved, change = moved[changed], change[changed]
+            v.r[rows] -= self.cache.product(v.ids[rows], v.ids[moved], change)
+            v.travel[rows] += v.reach[moved] @ np.abs(change) + 1e-300
+        return len(changed)
+
+    def _smo(
+        self,
+        v: Variables,
+        target: float,
+        max_steps: float,
+        sharp: float = math.inf,
+        spare: float = 0.0,
+    ) -> int:
+        """Run SMO on a few of the variables, and return the steps taken."""
+        goal, gram, size = self.goal, self.gram, len(v.c)
+        goals = np.zeros((1, 7))
+        goals[0, :STEPS] = (
+            *(target, sharp, spare),
+            min(max_steps, goal[MAX_STEPS] - goal[STEPS]),
+            max(goal[MAX_WORK] - goal[WORK], cost.SPARE_WORK),
+        )
+        if (block := self.cache.block(v.ids)) is not None:
+            run_smo(
+                Source.of_matrix(block),
+                v._replace(ids=np.arange(size)),
+                goals,
+                self.dtype,
+                0.5,
+                self.team,
+            )
+        elif self.source and gram.entry_work < cost.WORTH_A_BLOCK:
+            run_smo(self.source, v, goals, self.dtype, gram.entry_work, self.team)
+        else:
+            smo_on_block(gram, v, size, goals, self.dtype, self.team)
+        goal[STEPS:] += goals[0, STEPS:]
+        self.limits.report(goals[0, STEPS])
+        return int(goals[0, STEPS])
+
+
+def _working_set(v: Variables, last: Array, size: int) -> Array:
+    """Choose the last set's free variables, and the worst violators in each direction."""
+    kept = last[(v.c[last] > v.lower[last]) & (v.c[last] < v.upper[last])]
+    if len(kept) > size // 2:  # by turns, so that none stays for ever
+        kept = np.roll(kept, int(kept.sum()))[: size // 2]
+    n_heaps = 2 * (len(v.edges) - 1)
+    worst = np.full((n_heaps, (size - len(kept)) // n_heaps), -1)
+    taken = np.zeros(len(v.c), bool)
+    taken[kept] = True
+    _worst_violators(v, taken, worst, np.full(worst.shape, -np.inf))
+    return np.unique(np.append(kept, worst[worst >= 0]))
+
+
+@jit()
+def _scan(v: Variables, slack: float, undecided: Array, out: Array) -> int:
+    """Put the violation in out[0], list the undecided variables, and count them."""
+    count, out[0] = 0, 0.0
+    for group in range(len(v.edges) - 1):
+        first, last = np.uintp(v.edges[group]), np.uintp(v.edges[group + 1])
+        top, bottom = -np.inf, np.inf
+        for k in range(first, last):
+            top = max(top, v.r[k] if v.c[k] < v.upper[k] else -np.inf)
+            bottom = min(bottom, v.r[k] if v.c[k] > v.lower[k] else np.inf)
+        out[0] = max(out[0], top - bottom)
+        low, high = min(top, bottom) - slack, max(top, bottom) + slack
+        for k in range(first, last):
+            undecided[count] = k
+            count += ((v.c[k] < v.upper[k]) & (v.r[k] >= low)) | (
+                (v.c[k] > v.lower[k]) & (v.r[k] <= high)
+            )
+    return count
+
+
+@jit()
+def _worst_violators(v: Variables, taken: Array, worst: Array, keys: Array) -> None:
+    """Fill a min-heap for each group and direction with its most extreme variables."""
+    size = worst.shape[1]
+    for heap in range(len(worst)):
+        sign, bound = (1.0, v.upper) if heap % 2 else (-1.0, v.lower)
+        members, values = worst[heap], keys[heap]
+        for k in range(np.uintp(v.edges[heap // 2]), np.uintp(v.edges[heap // 2 + 1])):
+            key = sign * v.r[k] if v.c[k] != bound[k] else -np.inf
+            if key > values[0] and not taken[k]:
+                at = 0
+                while 2 * at + 1 < size:
+                    child = 2 * at + 1
+                    child += child + 1 < size and values[child + 1] < values[child]
+                    if values[child] >= key:
+                        break
+                    members[at], values[at], at = members[child], values[child], child
+                members[at], values[at] = k, key
