@@ -48,7 +48,13 @@ class LinearGram(ComputedGram):
 
         def add(worker: int, n_workers: int) -> None:
             w = np.zeros(points.layout.width)
-            data = self.left.dense, self.left.sparse, points.dense, points.sparse, self.centre
+            data = (
+                self.left.dense,
+                self.left.sparse,
+                points.dense,
+                points.sparse,
+                self.centre,
+            )
             _products(*data, *rows, *columns, weights, w, total, worker, n_workers)
 
         share_out(team, self.product_work(len(rows.ids), 0), add)

@@ -80,9 +80,8 @@ def interior_point(
         whole, w = problem.c.copy(), w + end.extra_multipliers
         whole[rows] = found
         problem.jump(np.arange(len(whole)), match_weights(problem, whole, V, w))
-        if (
-            _blur(problem) > tolerated_blur
-            and gives_weights(problem.c, V, w, precision.CONSISTENT)
+        if _blur(problem) > tolerated_blur and gives_weights(
+            problem.c, V, w, precision.CONSISTENT
         ):
             problem.hold_weights(V, w)
     problem.by_cvxopt[0] = True

@@ -56,7 +56,9 @@ class Solutions(NamedTuple):
     c: Array
     r: Array  # exact near the offsets, and elsewhere as good as float32
     offsets: Array  # (problems, groups)
-    violations: Array  # as measured; upper bounds where rounding could hide 1e-7, or `tol`
+    violations: (
+        Array  # as measured; upper bounds where rounding could hide 1e-7, or `tol`
+    )
     steps: Array
     by_cvxopt: Array
     unbounded: Array  # the objective grows without end

@@ -169,7 +169,12 @@ def _describe(
         iterate.c,
         iterate.r,
         survey.offsets,
-        np.where(survey.at_most <= np.minimum(iterate.tol, survey.violation + precision.PROMISED), survey.violation, survey.at_most),
+        np.where(
+            survey.at_most
+            <= np.minimum(iterate.tol, survey.violation + precision.PROMISED),
+            survey.violation,
+            survey.at_most,
+        ),
         iterate.steps,
         iterate.by_cvxopt,
         unbounded,

@@ -74,9 +74,7 @@ class Takeover:
         blur = problem.tol[0] / 1000**self.runs if V is self._features else math.inf
         self._size, self.runs = size, self.runs + 1
         self.exhausted += size == len(problem.c)
-        return interior_point(
-            problem, self._nearest(size), V, blur, gap, max_steps
-        )
+        return interior_point(problem, self._nearest(size), V, blur, gap, max_steps)
 
     def _next_size(self, n_undecided: int) -> int:
         """Return how many rows the next solve takes; all, if that costs little more."""

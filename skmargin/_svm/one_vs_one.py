@@ -9,7 +9,12 @@ from skmargin._kernels.coefficients import Coefficients
 from skmargin._kernels.gram import Gram
 from skmargin._solver.problem import Limits
 from skmargin._svm.formulations import Machines, TrainingSets
-from skmargin._svm.probability import FOLDS, fit_sigmoids, held_out_values
+from skmargin._svm.probability import (
+    FOLDS,
+    fit_sigmoids,
+    fold_tolerance,
+    held_out_values,
+)
 from skmargin._svm.voting import class_pairs
 from skmargin._utils.distinct import Distinct
 from skmargin._utils.rows import ranges, spans_by_cost
@@ -171,7 +176,14 @@ class OneVsOne(NamedTuple):
                 else None
             )
             sets = self._sets(copies, folds[originals] != fold, guess)
-            found = self.formulation(sets, limits._replace(solver="auto", exact=False))
+            mean, square = (
+                np.bincount(owners, machines.sums**k, len(sizes)) / np.maximum(sizes, 1)
+                for k in (1, 2)
+            )
+            tol = fold_tolerance(limits.tol, np.sqrt(np.abs(square - mean**2))[pair])
+            found = self.formulation(
+                sets, limits._replace(tol=tol, solver="auto", exact=False)
+            )
             usable = ~found.impossible.repeat(sizes[pair])
             values[fold[usable], originals[usable]] = found.sums[usable]
         fitted = machines.sums + machines.intercepts[owners]

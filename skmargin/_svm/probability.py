@@ -73,13 +73,13 @@ def assign_folds(identities: Array, labels: Array, random_state: Any) -> Array:
     return np.where(recurs, FOLDS, np.argsort(order) % FOLDS)
 
 
-def fold_tolerance(tol: float, spread: float) -> float:
+def fold_tolerance(tol: float, spread: Array) -> Array:
     """Return the folds' tol, given the standard deviation of the final model's values.
 
     At a small C the values vary by less than `tol`, and the folds' errors would pass
     for noise in the data.
     """
-    return min(tol, max(spread / 10, tol / 1000))
+    return np.minimum(tol, np.maximum(spread / 10, tol / 1000))
 
 
 def held_out_values(
