@@ -19,14 +19,12 @@ _DISAGREEMENT = 1e-5  # of the largest value; a function may well compute in flo
 
 def call(function: Function, left: Data, right: Data) -> Array:
     """Return the function's matrix, checked and in float64."""
-    values, shape = (
-        as_dense(function(left, right)),
-        (count_rows(left), count_rows(right)),
-    )
+    values = as_dense(function(left, right))
+    shape = count_rows(left), count_rows(right)
     if values.shape != shape:
         raise ValueError(
-            f"The kernel must return an array of shape {shape}, one value for each pair "
-            f"of rows; it returned shape {values.shape}."
+            f"The kernel must return an array of shape {shape}, one value for each "
+            f"pair of rows; it returned shape {values.shape}."
         )
     values = np.ascontiguousarray(values, np.float64)
     if not np.isfinite([values.min(), values.max()]).all():
@@ -75,8 +73,8 @@ class CalledGram(Gram):
             raise ValueError(
                 "The kernel function's value for two rows depends on the other rows "
                 "that it is given, so it cannot be called a block at a time. Raise "
-                f"cache_size above {8 * count_rows(self._X) ** 2 / 2**20:.0f} to have it "
-                "called once on all rows, or settle its parameters beforehand."
+                f"cache_size above {8 * count_rows(self._X) ** 2 / 2**20:.0f} to have "
+                "it called once on all rows, or settle its parameters beforehand."
             )
         if np.abs(block - block.T).max() > _DISAGREEMENT * np.abs(block).max():
             raise ValueError("The kernel is not symmetric: K(x, z) and K(z, x) differ.")

@@ -29,10 +29,8 @@ class ComputedGram(Gram):
         self, formula: Formula, points: Points, used: Array, centred: bool
     ) -> None:
         self.formula, self.left, self.right = formula, points, points
-        self.rank, self.is_definite = (
-            formula.rank(points.layout.width),
-            formula.is_definite,
-        )
+        self.rank = formula.rank(points.layout.width)
+        self.is_definite = formula.is_definite
         self.entry_work = 0.45 + points.layout.n_dense / 36
         self.centre = np.zeros(points.layout.n_dense)
         if formula.kind == RBF or (formula.kind == LINEAR and centred):
@@ -68,7 +66,7 @@ class ComputedGram(Gram):
         return other
 
     def prepared(self, columns: Array, dtype: type, prepare: Callable[[], Any]) -> Any:
-        """Return the columns' working form, which is kept if they are the `used` ones."""
+        """Return the columns' working form, which is kept for the `used` ones."""
         if columns is not self.used:
             return prepare()
         if dtype not in self._prepared:

@@ -85,10 +85,8 @@ class MatrixExpansion(Expansion):
 
     def __init__(self, W: Coefficients, columns: Array) -> None:
         values, rows, starts = W.by_output
-        self._by_output, self._n_outputs = (
-            (values, columns[rows].astype(np.intp), starts),
-            W.n_outputs,
-        )
+        self._by_output = values, columns[rows].astype(np.intp), starts
+        self._n_outputs = W.n_outputs
         self.row_work, self.row_entries = len(values) + 4 * W.n_outputs, W.n_outputs
 
     def sums(self, X: Data) -> Array:

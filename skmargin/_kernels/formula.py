@@ -84,12 +84,8 @@ class Formula(NamedTuple):
 def apply_formula(formula: Formula, values: Array) -> None:
     """Turn distances or dot products into kernel values, in place."""
     real: Any = values.dtype.type
-    gamma, coef0, degree, one = (
-        real(formula.gamma),
-        real(formula.coef0),
-        formula.degree,
-        real(1),
-    )
+    gamma, coef0 = real(formula.gamma), real(formula.coef0)
+    degree, one = formula.degree, real(1)
     if formula.kind == RBF:
         rate = real(-_LOG2_E * formula.gamma)
         for j in range(len(values)):

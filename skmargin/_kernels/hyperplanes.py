@@ -21,9 +21,8 @@ _DENSE_ENTRIES = 1 << 23
 def _narrowed(X: Any) -> tuple[Any, Array]:
     """Return a CSR matrix without its empty columns, and the numbers of the others."""
     columns, places = np.unique(X.indices, return_inverse=True)
-    return sparse.csr_array(
-        (X.data, places, X.indptr), (X.shape[0], len(columns))
-    ), columns
+    shape = X.shape[0], len(columns)
+    return sparse.csr_array((X.data, places, X.indptr), shape), columns
 
 
 def _widened(narrow: Any, columns: Array, width: int) -> Any:
@@ -61,7 +60,7 @@ def exact_weights(
     known: dict[int, Array],
     as_sparse: bool,
 ) -> tuple[Data, Array]:
-    """Return the weights as the solver's centred points give them, and their values at 0.
+    """Return the weights that the solver's centred points give, and their values at 0.
 
     `known` holds some outputs' weights, in the layout's order.
     """

@@ -130,7 +130,7 @@ class Kernel(NamedTuple):
 
 
 def memoised_if_cheaper(gram: Gram, n_sets: int, memory: float, team: Team) -> Gram:
-    """Compute all values ahead, if that suits problems on pairs of `n_sets` sets of rows.
+    """Compute all values ahead, if that suits problems on pairs of `n_sets` row sets.
 
     It does for sets so small that nearly every value is needed, and for sparse rows,
     whose values come only in blocks.

@@ -25,7 +25,6 @@ class StoredGram(Gram):
     """A matrix of kernel values. Its blocks and products read it as given, by rows."""
 
     entry_work = 0.5
-    sum_depth = staticmethod(run_depth)  # type: ignore[assignment]
 
     def __init__(self, matrix: Array, reach: Array, asymmetry: Any = 0.0) -> None:
         """`asymmetry` bounds |K[i, j] - K[j, i]| / reach[j] for each row i."""
@@ -36,9 +35,13 @@ class StoredGram(Gram):
         return Source.of_matrix(self.matrix)
 
     def entry_error(self, dtype: type) -> Array:
-        if dtype is np.float32:  # the search takes rows for columns
-            return ROUNDOFF[dtype] * self.reach + self._asymmetry + 1e-25
-        return np.zeros(len(self.reach))
+        # SMO takes rows for columns, in either precision.
+        cast = dtype is np.float32
+        return cast * (ROUNDOFF[dtype] * self.reach + 1e-25) + self._asymmetry
+
+    def product_error(self, rows: Array, n_terms: Any, dtype: type) -> Array:
+        roundoff = min(ROUNDOFF[dtype], ROUNDOFF[np.float64])
+        return (1.1 * roundoff * run_depth(n_terms)) * self.reach[rows]
 
     def against(self, columns: Array, dtype: type) -> Filler:
         return lambda rows, tile: gather(self.matrix, rows, columns, tile)
@@ -47,7 +50,7 @@ class StoredGram(Gram):
         out: Array = np.empty(runs.sizes @ runs.sizes, dtype)
         share_out(
             team,
-            len(out),
+            out.size,
             lambda *share: _gather_blocks(self.matrix, *runs, out, *share),
         )
         return out
@@ -58,7 +61,7 @@ class StoredGram(Gram):
         total = np.zeros(len(rows.ids))
         share_out(
             team,
-            rows.sizes @ columns.sizes,
+            float(rows.sizes @ columns.sizes),
             lambda *share: _gather_products(
                 self.matrix, *rows, *columns, weights, total, *share
             ),
@@ -89,8 +92,10 @@ class MemoisedGram(StoredGram):
         return super().entry_error(dtype) + computed
 
     def product_error(self, rows: Array, n_terms: Any, dtype: type) -> Array:
-        owner = self.origin if dtype is np.longdouble else super()
-        return owner.product_error(rows, n_terms, dtype)
+        if dtype is np.longdouble:
+            return self.origin.product_error(rows, n_terms, dtype)
+        computed = self.origin.entry_error(np.float64)[rows]
+        return super().product_error(rows, n_terms, dtype) + computed
 
     def features(self, rows: Array, memory: float) -> Array | None:
         return self.origin.features(rows, memory)
@@ -102,7 +107,7 @@ class MemoisedGram(StoredGram):
 
 
 def given_gram(matrix: Array, used: Array, team: Team) -> StoredGram:
-    """Measure the caller's matrix among the rows in use, and refuse an asymmetric one."""
+    """Measure the caller's matrix among the rows in use, and refuse asymmetry."""
     matrix, in_use = read_only(matrix), np.zeros(len(matrix))
     in_use[used] = 1
     surveys = []
@@ -117,8 +122,8 @@ def given_gram(matrix: Array, used: Array, team: Team) -> StoredGram:
     if asymmetry > _TOLERATED_ASYMMETRY * largest:
         raise ValueError(
             "The kernel matrix is not symmetric: K[i, j] and K[j, i] differ by up to "
-            f"{asymmetry:.3g}, and its largest entry is {largest:.3g}. A Gram matrix must "
-            "be symmetric; (K + K.T) / 2 is."
+            f"{asymmetry:.3g}, and its largest entry is {largest:.3g}. A Gram matrix "
+            "must be symmetric; (K + K.T) / 2 is."
         )
     # |K[i, j]| is at most the smaller of two rows' sizes, and so their geometric mean.
     reach = np.sqrt(np.maximum(sizes + asymmetry, 1e-300))

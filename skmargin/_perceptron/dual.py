@@ -68,10 +68,8 @@ def _visit(
 ) -> None:
     for problem in range(len(learning)):
         for i in range(len(K) if learning[problem] else 0):
-            step = steps[i, problem]
-            if (scores[i, problem] if step > 0 else -scores[i, problem]) <= noise[
-                problem
-            ]:
+            step, score = steps[i, problem], scores[i, problem]
+            if (score if step > 0 else -score) <= noise[problem]:
                 taken[i, problem] = step
                 noise[problem] += _ROUNDING * abs(step) * (abs(K[i, i]) + 1)
                 for j in range(i + 1, len(K)):

@@ -91,7 +91,7 @@ class SupportVectorClassifier(KernelClassifier, SupportVectorMachine):
 
         Returns
         -------
-        self : KernelSVC
+        self : object
             The fitted estimator.
         """
         rules.check_parameters(self, self._rules)
@@ -110,11 +110,9 @@ class SupportVectorClassifier(KernelClassifier, SupportVectorMachine):
 
         guess = None
         if last_fit and np.array_equal(last_fit["classes_"], self.classes_):
-            guess = self._sign * self._guess(last_fit, distinct)  # type: ignore[operator]
-        calibration, edges = (
-            self._calibration(X, distinct, weights),
-            class_edges_of(distinct, n_classes),
-        )
+            guess = self._sign * self._guess(last_fit, distinct)
+        calibration = self._calibration(X, distinct, weights)
+        edges = class_edges_of(distinct, n_classes)
         counts = row_weights if self._repeats_by_class_weight else distinct.weights
         shape = pair_sizes(edges), n_classes, 1 + FOLDS * bool(calibration)
         with self._solving(X, distinct.rows, counts, *shape) as (gram, limits):
@@ -153,10 +151,9 @@ class SupportVectorClassifier(KernelClassifier, SupportVectorMachine):
         )
         contested = self._present[earlier] & self._present[later]
         self.solver_[~contested] = "none"
-        if self.max_iter and (
-            count := np.count_nonzero(contested & (machines.squared_norms == 0))
-        ):
-            _warn_of_constant_pairs(int(count), int(contested.sum()))
+        constant = contested & (machines.squared_norms == 0)
+        if self.max_iter and constant.any():
+            _warn_of_constant_pairs(int(constant.sum()), int(contested.sum()))
         return self
 
     def _calibration(
@@ -299,8 +296,8 @@ def _warn_of_constant_pairs(count: int, n_pairs: int) -> None:
         "" if count == n_pairs else f" for {count} of the {n_pairs} pairs of classes"
     )
     warn(
-        f"The optimum is w = 0, so the model is constant{where}: no boundary does better "
-        "than always answering the heavier class. class_weight='balanced' or another "
-        "kernel may help.",
+        f"The optimum is w = 0, so the model is constant{where}: no boundary does "
+        "better than always answering the heavier class. class_weight='balanced' or "
+        "another kernel may help.",
         UserWarning,
     )

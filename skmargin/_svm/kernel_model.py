@@ -63,7 +63,7 @@ class KernelModel(BaseEstimator):
     def _check_training_rows(self, X: Data) -> Data:
         """Forget the last fit, and return clean rows."""
         forget_fit(self)
-        vars(self).pop("_working", None)
+        self.__dict__.pop("_working", None)
         X = self._check_rows(X, self.kernel, reset=True)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(
@@ -130,9 +130,8 @@ class KernelModel(BaseEstimator):
     def _freeze(self) -> None:
         for name in _TERMS:
             values = getattr(self, name)
-            if isinstance(
-                values := values.data if sparse.issparse(values) else values, np.ndarray
-            ):
+            values = values.data if sparse.issparse(values) else values
+            if isinstance(values, np.ndarray):
                 values.flags.writeable = False
         self._working: list[Expansion] = []
 

@@ -67,10 +67,8 @@ class SupportVectorMachine(KernelModel):
         return vars(self).copy() if self.warm_start and "support_" in vars(self) else {}
 
     @staticmethod
-    def _guess(last_fit: dict[str, Any], distinct: Distinct) -> Array | None:
-        """Return the last coefficients, matched by row number, for the distinct rows."""
-        if not last_fit:
-            return None
+    def _guess(last_fit: dict[str, Any], distinct: Distinct) -> Array:
+        """Return the last coefficients for the distinct rows, matched by row number."""
         support, coefficients = last_fit["support_"], as_dense(last_fit["dual_coef_"]).T
         known = support < len(distinct.group)
         guess = np.zeros((len(distinct.rows) + 1, coefficients.shape[1]))
@@ -99,27 +97,19 @@ class SupportVectorMachine(KernelModel):
             gram = kernel.gram(X, ids, memory, team, self._is_centred)
             if self.solver != "cvxopt":
                 gram = memoised_if_cheaper(gram, n_sets, memory, team)
-            settings = (
-                memory - gram.nbytes,
-                int(self.max_iter),
-                self.solver,
-                self.shrinking,
-            )
-            limits = Limits(float(self.tol), team, *settings)
+            stages = int(self.max_iter), self.solver, self.shrinking
+            limits = Limits(float(self.tol), team, memory - gram.nbytes, *stages)
             if not self.verbose:
                 yield gram, limits
                 return
             work = cost.screening_work(sizes, gram.entry_work)
             estimate = work.sum() > _FEWEST_TO_ESTIMATE * work.max()
-            with progress(
-                True, type(self).__name__, passes * work.sum(), estimate=estimate
-            ) as advance:
-                yield (
-                    gram,
-                    limits._replace(
-                        **{"report_solved" if estimate else "report": advance}
-                    ),
-                )
+            name, total = type(self).__name__, passes * work.sum()
+            with progress(True, name, total, estimate=estimate) as advance:
+                if estimate:
+                    yield gram, limits._replace(report_solved=advance)
+                else:
+                    yield gram, limits._replace(report=advance)
 
     def _fit_one_machine(
         self, X: Data, y: Array, weights: Array, last_fit: dict[str, Any]
@@ -132,17 +122,10 @@ class SupportVectorMachine(KernelModel):
         distinct = merge_equal_rows(
             self.kernel, X, np.unique(y, return_inverse=True)[1], weights
         )
-        guess, ids = self._guess(last_fit, distinct), distinct.rows
-        edges = np.array([0, len(ids)])
+        guess = self._guess(last_fit, distinct)[0].copy() if last_fit else None
+        ids, edges = distinct.rows, np.array([0, len(distinct.rows)])
         with self._solving(X, ids, distinct.weights, edges[1:]) as (gram, limits):
-            sets = TrainingSets(
-                gram,
-                ids,
-                y[ids],
-                distinct.weights,
-                edges,
-                None if guess is None else guess[0].copy(),
-            )
+            sets = TrainingSets(gram, ids, y[ids], distinct.weights, edges, guess)
             machines = self._formulate(sets, limits)
         self._vanishes = machines.squared_norms == 0
         support, shares = share_among_rows(
@@ -188,7 +171,7 @@ class SupportVectorMachine(KernelModel):
     def _keep_weights(
         self, gram: Any, machines: Machines, support: Array, sign: int, as_sparse: bool
     ) -> None:
-        """Keep the weights if the points were centred, or float64 sums would blur them."""
+        """Keep the weights if the points were centred, or float64 sums blur them."""
         reach = gram.reach[support]
         blurs = precision.EPSILON * reach.max(initial=0) / (self.tol * precision.SHARP)
         if not (
@@ -197,7 +180,7 @@ class SupportVectorMachine(KernelModel):
         ):
             return
         W, known = self._coefficients(), {}
-        for p in np.flatnonzero(W.masses(reach) * blurs > 1):
+        for p in np.flatnonzero(W.masses(reach) * blurs > 1).tolist():
             if (w := machines.weights[p]) is None:
                 values, rows, starts = W.by_output
                 own = slice(starts[p], starts[p + 1])
@@ -274,7 +257,7 @@ def warn_if_unconverged(
         message = (
             f"{reached} The problem is too badly conditioned to get closer in float64: "
             f"{remedy}scale the features (with StandardScaler, say), lower C or "
-            "raise tol. A kernel matrix of your own must be symmetric to as many digits."
+            "raise tol. A kernel matrix of your own must be as symmetric as tol asks."
         )
     warn(message, ConvergenceWarning)
     return True

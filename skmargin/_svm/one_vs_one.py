@@ -22,9 +22,7 @@ from skmargin._utils.typing import Array
 
 Formulation = Callable[[TrainingSets, Limits], Machines]
 
-_BATCH_ROWS = (
-    1 << 18
-)  # of all the sets in a batch; the solver holds some 30 numbers each
+_BATCH_ROWS = 1 << 18  # of all a batch's sets; the solver holds some 30 numbers each
 _SMALL_PAIR = 100  # rows; posing such pairs is itself worth threads
 _WARM_FOLDS_FROM = 5000  # rows; smaller folds share their kernel rows instead
 _SIDES = np.array([1.0, -1.0])
@@ -54,7 +52,7 @@ class Pairs(NamedTuple):
 
 
 def class_edges_of(distinct: Distinct, n_classes: int) -> Array:
-    """Return where each class starts among the distinct rows, and where the last ends."""
+    """Return where each class starts among the distinct rows, and the last ends."""
     return distinct.labels.searchsorted(np.arange(n_classes + 1))
 
 
@@ -113,18 +111,13 @@ class OneVsOne(NamedTuple):
                 sigmoids = self._calibrate(
                     numbers, pairs, machines, self.calibration, limits
                 )
-            return machines._replace(
-                coefficients=layout[0, :0], sums=layout[0, :0]
-            ), sigmoids
+            nothing = np.empty(0)  # for each row; over all pairs that would be much
+            return machines._replace(coefficients=nothing, sums=nothing), sigmoids
 
         small = len(sizes) * _SMALL_PAIR > len(self.ids) * len(layout)
         rows = _BATCH_ROWS / (FOLDS if self.calibration else 1) / (4 if small else 1)
         batches = spans_by_cost(sizes, rows)
-        done = (
-            limits.team.map(fit_batch, batches)
-            if small
-            else list(map(fit_batch, batches))
-        )
+        done = list((limits.team.map if small else map)(fit_batch, batches))
         machines, sigmoids = done[0]
         if len(done) > 1:
             parts, all_sigmoids = zip(*done, strict=True)
@@ -159,22 +152,14 @@ class OneVsOne(NamedTuple):
         counts = counts.reshape(len(sizes), 2, FOLDS + 1)
         # The final model stands in for a fold that holds no row, or all of a class.
         left = counts.sum(axis=2, keepdims=True) - counts
-        wanted = ((counts[:, 0] + counts[:, 1] > 0) & (left[:, 0] * left[:, 1] > 0))[
-            :, :FOLDS
-        ]
+        wanted = (counts.any(axis=1) & left.all(axis=1))[:, :FOLDS]
         values = np.tile(machines.sums, (FOLDS, 1))
         if wanted.any():
             pair, fold = wanted.nonzero()
             copies = Pairs.numbered(numbers.start + pair, self.class_edges)
-            originals, fold = (
-                ranges(pairs.edges[pair], sizes[pair]),
-                fold.repeat(sizes[pair]),
-            )
-            guess = (
-                machines.coefficients[originals]
-                if sizes.min() > _WARM_FOLDS_FROM
-                else None
-            )
+            originals = ranges(pairs.edges[pair], sizes[pair])
+            fold, is_warm = fold.repeat(sizes[pair]), sizes.min() > _WARM_FOLDS_FROM
+            guess = machines.coefficients[originals] if is_warm else None
             sets = self._sets(copies, folds[originals] != fold, guess)
             mean, square = (
                 np.bincount(owners, machines.sums**k, len(sizes)) / np.maximum(sizes, 1)
