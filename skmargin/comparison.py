@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import check_scoring
-from sklearn.utils import check_array, check_consistent_length, column_or_1d, indexable
+from sklearn.utils import indexable
 
 from skmargin._inspection.counterpart import COUNTERPARTS, look_up, unmatched_settings
 from skmargin._inspection.folds import cut_fold, flat_steps, split
@@ -15,7 +15,7 @@ from skmargin._inspection.trial import Trial, take_turns
 from skmargin._utils import parameters as rules
 from skmargin._utils.rows import count_rows
 from skmargin._utils.typing import Data
-from skmargin._utils.validation import check_labels
+from skmargin._utils.validation import check_labels, check_targets
 
 
 def compare_with_svc(
@@ -83,7 +83,7 @@ def compare_with_svc(
     (X,) = indexable(X)
     y = _check_targets(model, X, y, scoring)
     splits = split(model, X, y, cv, groups)
-    probability = getattr(model, "probability", False)
+    probability = hasattr(model, "predict_proba")
     switches = model.get_params().keys() & {"probability", "warm_start", "verbose"}
     plain = clone(model).set_params(**dict.fromkeys(switches, False))
 
@@ -150,13 +150,8 @@ def _scorer(model: Any, scoring: Any) -> tuple[Any, str]:
 
 
 def _check_targets(model: Any, X: Data, y: Any, scoring: Any) -> Any:
-    if is_classifier(model):
-        return check_labels(model, y, count_rows(X))
-    if y is None:
-        if is_regressor(model) or isinstance(scoring, str):
-            raise ValueError(f"Scoring a {type(model).__name__} this way requires y.")
+    if is_regressor(model):
+        return check_targets(model, y, count_rows(X))
+    if y is None and not (is_classifier(model) or isinstance(scoring, str)):
         return None
-    check_consistent_length(X, y)
-    dtype = np.float64 if is_regressor(model) else None
-    y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
-    return column_or_1d(y, warn=True)
+    return check_labels(model, y, count_rows(X))

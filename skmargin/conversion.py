@@ -6,11 +6,12 @@ This is the one module that touches scikit-learn's private attributes.
 import copy
 from collections.abc import Callable
 from functools import partial
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_classifier, is_outlier_detector, is_regressor
 from sklearn.linear_model import Perceptron
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -23,7 +24,8 @@ from skmargin._inspection.counterpart import (
     look_up,
     with_shared_parameters,
 )
-from skmargin._utils.rows import take_rows
+from skmargin._utils import parameters as rules
+from skmargin._utils.rows import rows_for_callable
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 from skmargin.perceptron import PerceptronClassifier
@@ -47,7 +49,7 @@ _SHARED = (
 )
 
 
-def to_sklearn(model: Any, *, probability: bool = True) -> Any:
+def to_sklearn(model: Any, *, probability: bool | str = True) -> Any:
     """Return the fitted scikit-learn counterpart of one of this package's models.
 
     The result needs nothing of this package, and exporters such as skl2onnx take it.
@@ -58,9 +60,11 @@ def to_sklearn(model: Any, *, probability: bool = True) -> Any:
     model : fitted estimator
         An SVM, a `PerceptronClassifier`, a pipeline that holds any, or a search, whose
         best model is converted. It is left as it is.
-    probability : bool, default=True
-        Whether to carry `predict_proba` over, if the model has it. scikit-learn can
-        hold it for two classes, where it evaluates the same sigmoid to within 0.005.
+    probability : bool or "approximate", default=True
+        Whether to carry `predict_proba` over, if the model has it. True asks for the
+        same probabilities, up to LIBSVM's precision of about 0.005. With three or more
+        classes scikit-learn cannot always hold them, and "approximate" then lets it
+        couple the same sigmoids in its own way.
 
     Returns
     -------
@@ -81,10 +85,13 @@ def to_sklearn(model: Any, *, probability: bool = True) -> Any:
     >>> svc, svc.predict([[0]]).tolist()
     (SVC(gamma=0.5), ['low'])
     """
+    rule = rules.BOOLEAN | rules.one_of("approximate")
+    if not rule.accepts(probability):
+        raise ValueError(f"probability must be {rule.wording}; got {probability!r}.")
     return _convert(model, _THEIRS, partial(_export, probability=probability))
 
 
-def from_sklearn(model: Any, *, probability: bool = True) -> Any:
+def from_sklearn(model: Any) -> Any:
     """Return a fitted scikit-learn model as one of this package's, to predict faster.
 
     The result is checked against `model` on a few rows. Its `kkt_violation_` and
@@ -95,9 +102,6 @@ def from_sklearn(model: Any, *, probability: bool = True) -> Any:
     model : fitted estimator
         An `SVC`, `NuSVC`, `SVR`, `NuSVR`, `OneClassSVM` or `Perceptron`, a pipeline
         that holds any, or a search, whose best model is converted. It is left as it is.
-    probability : bool, default=True
-        Whether to carry `predict_proba` over, if the model has it. Ours never
-        contradicts `predict`, so it cannot hold a calibration that does.
 
     Returns
     -------
@@ -109,7 +113,7 @@ def from_sklearn(model: Any, *, probability: bool = True) -> Any:
     TypeError
         If the model has no counterpart.
     ValueError
-        If the counterpart cannot hold the probabilities, or gives other values.
+        If the counterpart gives other values, or a class had no weight in the fit.
 
     Examples
     --------
@@ -119,7 +123,7 @@ def from_sklearn(model: Any, *, probability: bool = True) -> Any:
     >>> model, model.predict([[0]]).tolist()
     (KernelSVC(C=10), ['low'])
     """
-    return _convert(model, _OURS, partial(_import, probability=probability))
+    return _convert(model, _OURS, _import)
 
 
 def _convert(model: Any, table: dict[type, type], swap: Callable[[Any], Any]) -> Any:
@@ -169,59 +173,101 @@ def _refuse_if_ours(step: Any) -> None:
             )
 
 
-def _export(ours: Any, probability: bool) -> Any:
+def _export(ours: Any, probability: bool | str) -> Any:
     if isinstance(ours, PerceptronClassifier):
         return _perceptron(ours, Perceptron)
     theirs = counterpart(ours)
     if ours.solver == "cvxopt":  # ours counts interior-point steps
         theirs.max_iter = -1
     vars(theirs).update(_shared_state(ours))
-    vectors = _support_rows(ours)
-    theirs.support_vectors_ = _plain_copy(ours.support_vectors_)
-    if callable(theirs.kernel):  # it is called on all the training rows: these alone
-        vectors = as_dense(vectors) if ours.kernel in DENSE_KERNELS else vectors
-        theirs._BaseLibSVM__Xfit = copy.deepcopy(vectors)
-        theirs.support_ = np.arange(len(ours.support_), dtype=np.int32)
-        theirs.support_vectors_ = np.empty((0, 0))
-        theirs.shape_fit_ = (len(ours.support_), *ours.shape_fit_[1:])
-    theirs._sparse = sparse.issparse(theirs.support_vectors_)
     theirs._gamma = float(ours.gamma_)
     theirs._num_iter = np.array(ours.n_iter_, np.int32, ndmin=1)
+    vectors = _export_vectors(ours, theirs)
+    _export_coefficients(ours, theirs)
+    _export_sigmoids(ours, theirs, probability)
+    check_agreement(ours, theirs, vectors, probability != "approximate")
+    return theirs
+
+
+def _export_vectors(ours: Any, theirs: Any) -> Data | None:
+    """Hand over the support vectors, and return rows that the kernel takes, if any."""
+    rows = ours._support_rows if callable(ours.kernel) else ours.support_vectors_
+    theirs.support_vectors_ = np.empty((0, 0))
+    if callable(theirs.kernel):
+        rows = as_dense(rows) if ours.kernel in DENSE_KERNELS else rows
+        theirs._BaseLibSVM__Xfit = copy.deepcopy(rows)
+        if not ours._kernel_settings.get("needs_all_rows"):  # they stand in for all
+            theirs.support_ = np.arange(len(ours.support_), dtype=np.int32)
+            theirs.shape_fit_ = (len(ours.support_), *ours.shape_fit_[1:])
+    elif sparse.issparse(rows):  # with sorted 32-bit indices
+        parts = rows.data, rows.indices, rows.indptr
+        theirs.support_vectors_ = sparse.csr_matrix(parts, rows.shape).sorted_indices()
+    else:
+        theirs.support_vectors_ = _plain_copy(rows)
+    theirs._sparse = sparse.issparse(theirs.support_vectors_)
     # LIBSVM takes a model without classes to have two, each with every support vector.
     counts = ours.n_support_ if is_classifier(ours) else [len(ours.support_)] * 2
     theirs._n_support = np.array(counts, np.int32)
+    return None if ours.kernel == "precomputed" else rows
 
-    theirs.dual_coef_ = np.array(as_dense(ours.dual_coef_), order="C")
-    if theirs._sparse:
-        theirs.dual_coef_ = _with_zeros_stored(theirs.dual_coef_)
-        theirs.support_vectors_ = _as_libsvm_rows(theirs.support_vectors_)
+
+def _export_coefficients(ours: Any, theirs: Any) -> None:
+    table = _plain_copy(as_dense(ours.dual_coef_))
+    # Where w = 0, the kernel sums are mere rounding, which our models drop.
+    if is_classifier(ours):
+        labels = np.arange(len(ours.classes_)).repeat(ours.n_support_)
+        pairs = combinations(range(len(ours.classes_)), 2)
+        for i, j in compress(pairs, np.isinf(ours.margin_)):
+            table[j - 1, labels == i] = table[i, labels == j] = 0
+    elif ours._vanishes[0]:
+        table[:] = 0
+    if is_outlier_detector(ours) and not ours.intercept_[0]:  # LIBSVM flags a zero
+        theirs.intercept_[0] = np.finfo(np.float32).tiny
+    theirs.dual_coef_ = _with_zeros_stored(table) if theirs._sparse else table
     sign = -1 if len(getattr(ours, "classes_", ())) == 2 else 1
     theirs._dual_coef_ = sign * theirs.dual_coef_
     theirs._intercept_ = sign * theirs.intercept_
 
+
+def _export_sigmoids(ours: Any, theirs: Any, probability: bool | str) -> None:
     theirs._probA, theirs._probB = np.empty(0), np.empty(0)
-    if probability and hasattr(ours, "predict_proba") and len(ours.probA_):
-        if len(ours.classes_) > 2:
-            raise _no_probabilities(
-                theirs, "it couples three or more classes otherwise"
-            )
-        if "probability" not in theirs.get_params():
-            raise _no_probabilities(theirs, "this scikit-learn has removed them")
-        theirs.probability = True
-        theirs._probA, theirs._probB = ours.probA_.copy(), ours.probB_.copy()
-    theirs._effective_probability = bool(len(theirs._probA))
-    check_agreement(ours, theirs, vectors)
-    return theirs
+    theirs._effective_probability = False
+    if not (probability and hasattr(ours, "predict_proba") and len(ours.probA_)):
+        return
+    problem = f"{type(theirs).__name__} cannot hold this model's probabilities"
+    remedy = "probability=False to keep only the labels and decision values."
+    if "probability" not in theirs.get_params():
+        raise ValueError(f"{problem} in this scikit-learn. Pass {remedy}")
+    if probability != "approximate" and (reason := _coupling_difference(ours)):
+        raise ValueError(
+            f"{problem}: {reason}. Pass probability='approximate' to let it couple the "
+            f"same sigmoids in its own way, or {remedy}"
+        )
+    theirs.probability = theirs._effective_probability = True
+    theirs._probA, theirs._probB = _plain_copy(ours.probA_), _plain_copy(ours.probB_)
 
 
-def _import(theirs: Any, probability: bool) -> Any:
+def _coupling_difference(ours: Any) -> str | None:
+    """Say how LIBSVM would turn the same sigmoids into other probabilities."""
+    if len(ours.classes_) == 2:
+        return None
+    if not ours._present.all():
+        return "it would give a share to the class that had no weight"
+    if ours._closed_form:
+        return "they are coupled by the formula of skmargin 0.1.0"
+    return (
+        None if ours.probB_.any() else "it cannot keep the predicted class in the lead"
+    )
+
+
+def _import(theirs: Any) -> Any:
     if isinstance(theirs, Perceptron):
         return _perceptron(theirs, PerceptronClassifier)
     ours = with_shared_parameters(look_up(_OURS, theirs), theirs)
     kernel, n_problems = theirs.kernel, len(theirs.intercept_)
     vectors = None if kernel == "precomputed" else theirs.support_vectors_
     if callable(kernel):
-        vectors = take_rows(theirs._BaseLibSVM__Xfit, theirs.support_)
+        vectors = rows_for_callable(theirs._BaseLibSVM__Xfit)
     state = _shared_state(theirs) | {
         "dual_coef_": _plain_copy(theirs.dual_coef_),
         "support_vectors_": _plain_copy(theirs.support_vectors_),
@@ -233,6 +279,7 @@ def _import(theirs: Any, probability: bool) -> Any:
             "coef0": theirs.coef0,
             "degree": theirs.degree,
             "params": None,
+            "needs_all_rows": callable(kernel),  # as scikit-learn calls it
         },
         "_support_rows": copy.deepcopy(vectors) if callable(kernel) else None,
         "_weights": None,
@@ -240,37 +287,33 @@ def _import(theirs: Any, probability: bool) -> Any:
     if len(theirs.shape_fit_) == 2:  # with a callable kernel, it has not recorded this
         state["n_features_in_"] = theirs.shape_fit_[1]
     if is_classifier(theirs):
-        state |= _classifier_state(theirs, ours, probability)
-    elif is_regressor(theirs):
-        state |= {"C_": float(theirs.C), "epsilon_": float(theirs.epsilon)}
-    if kernel == "linear":
-        state["_weights"] = _plain_copy(theirs.coef_.T)
+        state |= _classifier_state(theirs)
+    else:
+        state["_vanishes"] = np.zeros(1, bool)
+    if is_regressor(theirs):  # NuSVR does not keep the width that it found
+        epsilon = theirs.get_params().get("epsilon", np.nan)
+        state |= {"C_": float(theirs.C), "epsilon_": float(epsilon)}
     ours.__setstate__(state)
     check_agreement(theirs, ours, vectors)
     return ours
 
 
-def _classifier_state(theirs: Any, ours: Any, probability: bool) -> dict[str, Any]:
+def _classifier_state(theirs: Any) -> dict[str, Any]:
     if len(theirs.n_support_) != len(theirs.classes_):
         raise ValueError(
             f"This {type(theirs).__name__} was fitted with no weight on some class, so "
             "it does not know which class is which. Fit a "
-            f"{type(ours).__name__} to that data instead."
+            f"{look_up(_OURS, theirs).__name__} to that data instead."
         )
-    slopes, offsets = np.empty(0), np.empty(0)
-    if probability and hasattr(theirs, "predict_proba") and len(theirs._probA):
-        slopes, offsets = theirs._probA.copy(), theirs._probB.copy()
-        if len(theirs.classes_) > 2:
-            raise _no_probabilities(ours, "it couples three or more classes otherwise")
-        if offsets.any() or (slopes >= 0).any():
-            raise _no_probabilities(ours, "they contradict predict for some rows")
+    calibrated = hasattr(theirs, "predict_proba")
     return {
-        "probability": bool(len(slopes)),
-        "probA_": slopes,
-        "probB_": offsets,
+        "probability": calibrated,
+        "probA_": _plain_copy(theirs._probA) if calibrated else np.empty(0),
+        "probB_": _plain_copy(theirs._probB) if calibrated else np.empty(0),
         "margin_": np.full(len(theirs.intercept_), np.nan),
         "_class_sizes": theirs.n_support_.astype(np.intp),
         "_present": np.ones(len(theirs.classes_), bool),
+        "_closed_form": False,
     }
 
 
@@ -283,24 +326,9 @@ def _perceptron(source: Any, kind: type) -> Any:
     return result
 
 
-def _no_probabilities(target: Any, reason: str) -> ValueError:
-    return ValueError(
-        f"{type(target).__name__} cannot hold this model's probabilities: {reason}. "
-        "Convert with probability=False to keep the labels and decision values, and "
-        "calibrate the result on held-out rows with "
-        "CalibratedClassifierCV(FrozenEstimator(converted))."
-    )
-
-
 def _shared_state(model: Any) -> dict[str, Any]:
     names = [name for name in _SHARED if hasattr(model, name)]
     return {name: _plain_copy(getattr(model, name)) for name in names}
-
-
-def _support_rows(ours: Any) -> Data | None:
-    if callable(ours.kernel):
-        return ours._support_rows
-    return None if ours.kernel == "precomputed" else ours.support_vectors_
 
 
 def _plain_copy(value: Any) -> Any:
@@ -308,12 +336,6 @@ def _plain_copy(value: Any) -> Any:
     if sparse.issparse(value):
         return sparse.csr_matrix(value, copy=True)
     return np.array(value, order="C") if isinstance(value, np.ndarray) else value
-
-
-def _as_libsvm_rows(rows: Data) -> Data:
-    """Return sparse rows with sorted 32-bit indices."""
-    parts = rows.data, rows.indices, rows.indptr
-    return sparse.csr_matrix(parts, rows.shape).sorted_indices()
 
 
 def _with_zeros_stored(table: Array) -> Data:

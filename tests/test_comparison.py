@@ -11,15 +11,25 @@ import polars as pl
 import pytest
 from reference import KERNELS, blobs, column, kkt_violations, pair_duals
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.metrics import fbeta_score, make_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
-from skmargin import KernelSVC, KernelSVCCV, compare_with_svc
+from skmargin import (
+    KernelNuSVC,
+    KernelNuSVR,
+    KernelOneClassSVM,
+    KernelSVC,
+    KernelSVCCV,
+    KernelSVR,
+    compare_with_svc,
+)
+from skmargin._inspection import trial
 from skmargin._inspection.optimality import kernel_blocks, objective_and_violation
 from skmargin._inspection.trial import Stopwatch, take_turns
 
@@ -27,6 +37,11 @@ pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 
 X, y = blobs(classes=3)
 R, R_LABELS = np.random.RandomState(0).randn(30, 2), np.arange(30) % 2
+
+
+@pytest.fixture(autouse=True)
+def single_timings(monkeypatch):
+    monkeypatch.setattr(trial, "_MOST_RUNS", 1)
 
 
 def all_rows(labels):
@@ -99,6 +114,86 @@ def test_every_kind_of_input_gives_the_cross_validated_score(model, rows):
     assert result.notes == ()
     expected = cross_val_score(model, rows, labels, cv=3).mean()
     assert result.kernel_svc.score == pytest.approx(expected)
+
+
+TARGET = 1e4 * (np.sin(X[:, 0]) + X[:, 1] / 2) + 3e5
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "laplacian"])
+@pytest.mark.parametrize(
+    ("model", "rival", "target"),
+    [
+        (KernelNuSVC(nu=0.6), NuSVC, y),
+        (KernelNuSVC(nu=0.5, class_weight={0: 2}), NuSVC, y),
+        (KernelSVR(), SVR, TARGET),
+        (KernelSVR(C=3000, epsilon=0), SVR, TARGET),
+        (KernelNuSVR(), NuSVR, TARGET),
+        (KernelNuSVR(nu=1), NuSVR, TARGET),
+        (KernelOneClassSVM(nu=0.2), OneClassSVM, None),
+    ],
+)
+def test_each_svm_meets_its_counterpart_on_one_problem(model, rival, target, kernel):
+    model = clone(model).set_params(kernel=kernel, tol=1e-6)
+    result = compare_with_svc(model, X + 3, target, all_rows(y))
+    ours, theirs = result.kernel_svc, result.svc
+    assert repr(result).split()[:2] == [type(model).__name__, rival.__name__]
+    assert ours.dual_objective == pytest.approx(theirs.dual_objective, rel=1e-5)
+    assert ours.kkt_violation <= 1e-6
+    assert result.largest_difference < 0.01 * (TARGET.std() if target is TARGET else 1)
+    assert ("Equal predictions" in repr(result)) == (target is not TARGET)
+    if target is None:
+        assert 0.8 <= ours.score < 0.9
+    else:
+        assert ours.score == model.fit(X + 3, target).score(X + 3, target)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (KernelNuSVC(), y),
+        (KernelSVR(), TARGET),
+        (KernelNuSVR(), TARGET),
+        (KernelOneClassSVM(), None),
+    ],
+)
+def test_the_violation_of_a_rough_fit_is_the_one_it_reports(model, target):
+    model = clone(model).set_params(solver="smo", tol=0.02).fit(X, target)
+    _, violation = objective_and_violation(model, kernel_blocks(model, X), target)
+    assert violation > 1e-4
+    assert violation == pytest.approx(model.kkt_violation_.max(), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("model", "target", "objective"),
+    [
+        # With rows 1 and 3, c @ K @ c is (c[0] + 3 c[1]) ** 2.
+        (KernelNuSVC(nu=0.5), [0, 1], -0.5),  # c = (1/2, -1/2)
+        (KernelSVR(C=10, epsilon=1), [0, 6], 2),  # c = (-1, 1): 6 - 2 - 2
+        (KernelNuSVR(C=1, nu=0.5), [0, 6], 2.5),  # c = (-1/2, 1/2): 3 - 1/2
+        (KernelOneClassSVM(nu=0.75), None, -3.125),  # c = (1, 1/2)
+    ],
+)
+def test_objectives_by_hand(model, target, objective):
+    model = clone(model).set_params(kernel="linear")
+    result = compare_with_svc(model, column([1, 3]), target, all_rows([0, 1]))
+    for figures in result.kernel_svc, result.svc:
+        assert figures.dual_objective == pytest.approx(objective)
+
+
+def test_scoring_a_one_class_model_needs_labels():
+    model, inliers = KernelOneClassSVM(nu=0.2), np.where(abs(X[:, 0]) < 2, 1, -1)
+    result = compare_with_svc(model, X, inliers, 2, scoring="roc_auc")
+    expected = cross_val_score(model, X, inliers, cv=2, scoring="roc_auc").mean()
+    assert result.kernel_svc.score == pytest.approx(expected)
+    with pytest.raises(ValueError, match="requires y"):
+        compare_with_svc(model, X, scoring="roc_auc")
+
+
+def test_nusvc_is_not_trusted_with_a_class_of_no_weight():
+    result = compare_with_svc(KernelNuSVC(class_weight={0: 0}), X, y, 2)
+    assert result.svc is None
+    assert result.notes[-1].startswith("NuSVC failed")
 
 
 def test_strings_and_groups():
@@ -194,6 +289,7 @@ def test_a_call_that_compiles_is_timed_again():
 
 
 def test_short_calls_take_turns_and_keep_their_best_time(monkeypatch):
+    monkeypatch.undo()
     clock, order = [0.0], []
 
     def watch(name, durations):

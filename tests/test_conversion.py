@@ -21,18 +21,21 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectFromModel
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Perceptron
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from sklearn.utils.extmath import safe_sparse_dot
 
 from skmargin import (
+    KernelNuSVC,
+    KernelNuSVR,
+    KernelOneClassSVM,
     KernelPerceptronClassifier,
     KernelSVC,
     KernelSVCCV,
+    KernelSVR,
     PerceptronClassifier,
     from_sklearn,
     to_sklearn,
@@ -53,6 +56,11 @@ KERNELS = ["linear", "poly", "rbf", "sigmoid", "precomputed"]
 SVMS = [
     pytest.param(KernelSVC, SVC, BINARY, id="SVC-2"),
     pytest.param(KernelSVC, SVC, y, id="SVC-4"),
+    pytest.param(KernelNuSVC, NuSVC, BINARY, id="NuSVC-2"),
+    pytest.param(KernelNuSVC, NuSVC, y, id="NuSVC-4"),
+    pytest.param(KernelSVR, SVR, TARGET, id="SVR"),
+    pytest.param(KernelNuSVR, NuSVR, TARGET, id="NuSVR"),
+    pytest.param(KernelOneClassSVM, OneClassSVM, None, id="OneClassSVM"),
 ]
 
 
@@ -64,12 +72,17 @@ def shared_letters(left, right):
     return np.array([[len(set(a) & set(b)) for b in right] for a in left], dtype=float)
 
 
+def with_a_margin(model):
+    return model.set_params(nu=0.8) if "nu" in model.get_params() else model
+
+
 def data_for(kernel, form=np.asarray):
     if kernel == "precomputed":
         return quadratic(X, X), quadratic(QUERIES, X)
     if kernel == "chi2":
         return form(abs(X)), abs(QUERIES)
-    return form(X), form(QUERIES)
+    shift = kernel == "linear"  # or the rows surround a one-class model's origin
+    return form(X + 3 * shift), form(QUERIES + 3 * shift)
 
 
 def assert_same_answers(source, converted, rows=QUERIES):
@@ -82,17 +95,12 @@ def assert_same_answers(source, converted, rows=QUERIES):
     assert_array_equal(converted.predict(rows), source.predict(rows))
 
 
-def calibrated_svc(labels):
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return SVC(probability=True, random_state=0).fit(X, labels)
-
-
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("kernel", [*KERNELS, quadratic, "laplacian", "chi2"])
 @pytest.mark.parametrize(("ours", "theirs", "target"), SVMS)
 def test_to_sklearn(ours, theirs, target, kernel, form):
     rows, queries = data_for(kernel, form)
-    model = ours(kernel=kernel, coef0=0.5).fit(rows, target)
+    model = with_a_margin(ours(kernel=kernel, coef0=0.5)).fit(rows, target)
     before = pickle.dumps(model)
     pickled = pickle.dumps(to_sklearn(model))
     assert b"skmargin" not in pickled
@@ -106,7 +114,7 @@ def test_to_sklearn(ours, theirs, target, kernel, form):
 @pytest.mark.parametrize(("ours", "theirs", "target"), SVMS)
 def test_from_sklearn_and_back(ours, theirs, target, kernel, form):
     rows, queries = data_for(kernel, form)
-    source = theirs(kernel=kernel, coef0=0.5).fit(rows, target)
+    source = with_a_margin(theirs(kernel=kernel, coef0=0.5)).fit(rows, target)
     model = pickle.loads(pickle.dumps(from_sklearn(source)))
     assert type(model) is ours
     assert_same_answers(source, model, queries)
@@ -116,16 +124,20 @@ def test_from_sklearn_and_back(ours, theirs, target, kernel, form):
 
 @pytest.mark.parametrize(("ours", "theirs", "target"), SVMS)
 def test_converted_models_have_the_state_of_fitted_ones(ours, theirs, target):
-    frame = pd.DataFrame(X, columns=list("vwxyz"))
-    fitted = [kind(kernel="linear").fit(frame, target) for kind in (ours, theirs)]
+    frame = pd.DataFrame(X + 2, columns=list("vwxyz"))
+    fitted = [
+        with_a_margin(kind(kernel="linear")).fit(frame, target)
+        for kind in (ours, theirs)
+    ]
     with warnings.catch_warnings(action="error"):
         converted = from_sklearn(fitted[1]), to_sklearn(fitted[0])
-    for real, made in zip(fitted, converted, strict=True):
+    for source, real, made in zip(fitted[::-1], fitted, converted, strict=True):
+        assert_allclose(made.coef_, source.coef_, atol=1e-9)
         state, expected = made.__getstate__(), real.__getstate__()
         assert state.keys() - {"_effective_probability"} <= expected.keys()
-        for name, value in expected.items():
+        for name in expected.keys() - {"_weights"}:
+            value = expected[name]
             assert np.ndim(state[name]) == np.ndim(value), name
-        assert_allclose(made.coef_, real.coef_, atol=0.05 * abs(real.coef_).max())
         with pytest.raises(ValueError, match="same order"):
             made.predict(frame[list("zyxwv")])
         assert_same_answers(
@@ -165,6 +177,15 @@ def test_kernels_on_strings_and_with_parameters():
     assert_same_answers(model, to_sklearn(model))
 
 
+def test_a_kernel_that_depends_on_all_the_training_rows():
+    def standardised(left, right):
+        return left @ right.T / right.var()
+
+    for kind, convert in (KernelSVC, to_sklearn), (SVC, from_sklearn):
+        model = kind(kernel=standardised).fit(X, y)
+        assert_same_answers(model, convert(model))
+
+
 def test_sparse_rows_with_wide_indices():
     rows = sparse.csr_array(X)
     rows.indices, rows.indptr = rows.indices.astype("i8"), rows.indptr.astype("i8")
@@ -178,31 +199,92 @@ def test_a_memory_mapped_model(tmp_path):
     assert_same_answers(model, to_sklearn(model))
 
 
-def test_two_classes_keep_their_probabilities():
-    model = KernelSVC(probability=True).fit(X, BINARY)
-    expected, converted = model.predict_proba(QUERIES), to_sklearn(model)
-    assert_allclose(converted.predict_proba(QUERIES), expected, atol=0.005)
-    assert_allclose(from_sklearn(converted).predict_proba(QUERIES), expected)
+@pytest.mark.parametrize(("ours", "theirs", "target"), SVMS[:4])
+def test_sklearns_probabilities_carry_over_and_back(ours, theirs, target):
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        source = theirs(probability=True, random_state=0).fit(X, target)
+    model = from_sklearn(source)
+    expected = source.predict_proba(QUERIES)
+    assert_allclose(model.predict_proba(QUERIES), expected, atol=0.005)
+    assert_array_equal(to_sklearn(model).predict_proba(QUERIES), expected)
 
 
 @pytest.mark.parametrize(
-    ("convert", "fit", "reason"),
-    [
-        (to_sklearn, lambda: KernelSVC(probability=True).fit(X, y), "three or more"),
-        (from_sklearn, lambda: calibrated_svc(y), "three or more"),
-        (from_sklearn, lambda: calibrated_svc(BINARY), "contradict predict"),
-    ],
+    ("labels", "has_offsets"), [(BINARY, False), (y == "a", True), (y, True)]
 )
-def test_other_probabilities_are_refused_with_a_remedy(convert, fit, reason):
-    model = fit()
-    with pytest.raises(ValueError, match=f"{reason}.*probability=False"):
-        convert(model)
-    converted = convert(model, probability=False)
-    assert not hasattr(converted, "predict_proba")
-    assert_same_answers(model, converted)
-    remedy = CalibratedClassifierCV(FrozenEstimator(converted))
-    remedy.fit(X, model.predict(X))
-    assert remedy.predict_proba(QUERIES).shape[1] == len(model.classes_)
+def test_our_probabilities_reach_sklearn(labels, has_offsets):
+    model = KernelSVC(probability=True).fit(X, labels)
+    model.probB_ = np.full(len(model.probA_), 0.4 * has_offsets)
+    found = to_sklearn(model).predict_proba(QUERIES)
+    assert_allclose(found, model.predict_proba(QUERIES), atol=0.005)
+
+
+@pytest.mark.parametrize("reason", ["no weight", "0.1.0", "in the lead"])
+def test_other_probabilities_are_refused_with_two_remedies(reason):
+    weights = y != "a" if reason == "no weight" else None
+    model = KernelSVC(probability=True).fit(X, y, weights)
+    model.probB_ = np.zeros(6)
+    if reason == "0.1.0":
+        del model._closed_form
+    with pytest.raises(ValueError, match=f"{reason}.*'approximate'.*probability=False"):
+        to_sklearn(model)
+    without = to_sklearn(model, probability=False)
+    assert not hasattr(without, "predict_proba")
+    assert_same_answers(model, without)
+    rough = to_sklearn(model, probability="approximate")
+    gaps = abs(rough.predict_proba(QUERIES) - model.predict_proba(QUERIES))
+    assert np.median(gaps) < (0.005 if reason == "in the lead" else 0.1)
+    with pytest.raises(ValueError, match="probability must be"):
+        to_sklearn(model, probability="roughly")
+
+
+def test_models_stored_by_each_release_convert():
+    converted = 0
+    for release in Path(__file__).with_name("stored").glob("*.pickle"):
+        for model, rows, _ in pickle.loads(release.read_bytes()):
+            if not isinstance(model, KernelPerceptronClassifier):
+                assert_same_answers(model, to_sklearn(model, probability=False), rows)
+                converted += 1
+    assert converted > 2
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_a_regression_without_support_vectors(form):
+    for kind, convert in (KernelSVR, to_sklearn), (SVR, from_sklearn):
+        model = kind().fit(form(X), np.full(len(X), 7.0))
+        assert len(model.support_) == 0
+        assert_allclose(convert(model).predict(QUERIES), 7)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_check_is_in_the_targets_units(unit):
+    model = KernelSVR().fit(X, unit * (TARGET + 1e5))
+    assert_allclose(to_sklearn(model).predict(QUERIES), model.predict(QUERIES), 1e-12)
+    source = to_sklearn(model)
+    source.intercept_ = source.intercept_ + unit
+    with pytest.raises(ValueError, match="values differ"):
+        from_sklearn(source)
+
+
+@pytest.mark.parametrize("nu", [1e-6, 0.05, 0.5])
+@pytest.mark.parametrize("rows", [X, np.ones((5, 2))])
+def test_rows_on_a_one_class_boundary_stay_inliers(rows, nu):
+    model = KernelOneClassSVM(nu=nu).fit(rows)
+    labels = to_sklearn(model).predict(rows)
+    assert_array_equal(labels, model.predict(rows))
+    assert np.mean(labels == -1) <= nu
+
+
+def test_constant_models_stay_constant():
+    rows = 1e6 * np.vstack([X, -X])
+    with pytest.warns(UserWarning, match="w = 0"):
+        one_class = KernelOneClassSVM(kernel="linear").fit(rows)
+    assert (to_sklearn(one_class).predict(rows) == 1).all()
+    labels = np.tile(np.arange(len(X)) % 3, 2)
+    with pytest.warns(UserWarning, match="w = 0"):
+        model = KernelSVC(kernel="linear", decision_function_shape="ovo")
+        model.fit(rows / 1000, labels)
+    assert (to_sklearn(model).decision_function(rows) == model.intercept_).all()
 
 
 def test_an_offset_that_svc_cannot_sum_is_caught():

@@ -21,9 +21,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skmargin import (
+    KernelGridSearchCV,
+    KernelNuSVC,
+    KernelOneClassSVM,
     KernelPerceptronClassifier,
+    KernelRandomizedSearchCV,
     KernelSVC,
     KernelSVCCV,
+    KernelSVR,
     MarginDisplay,
     PerceptronClassifier,
     SearchDisplay,
@@ -91,6 +96,7 @@ def test_other_rows_get_no_support_vectors(rows):
     [
         (KernelSVC(C=100), "Support vector\non the margin"),
         (KernelSVC(kernel=lambda a, b: a @ b.T), "Support vector\non the margin"),
+        (KernelNuSVC(nu=0.01), "Support vector\non the margin"),
         (KernelSVCCV(Cs=[100], gammas=1), "Support vector\non the margin"),
         (PerceptronClassifier(), "Boundary"),
         (KernelPerceptronClassifier(), "Kept row"),
@@ -105,6 +111,22 @@ def test_each_region_is_where_its_class_is_predicted(model, last_entry, classes)
         assert set(model.predict(region)) == {label}
     assert legend(display)[-1] == last_entry
     assert getattr(model, "decision_function_shape", "ovr") == "ovr"
+
+
+def test_a_one_class_boundary():
+    model = make_pipeline(StandardScaler(), KernelOneClassSVM(nu=0.2)).fit(X)
+    display = margins(model, X, None)
+    (boundary,) = display.boundaries_
+    np.testing.assert_allclose(
+        model.decision_function(vertices(boundary)), 0, atol=0.01
+    )
+    assert display.margins_ == []
+    outliers = set(map(tuple, X[model.predict(X) == -1]))
+    assert marked(display, "Outlier") == marked(display, "outside") == outliers
+    assert (
+        marked(display, "on the") == set(map(tuple, X[model[-1].support_])) - outliers
+    )
+    assert marked(margins(model, X, 2 * y - 1), "Outlier") == set(map(tuple, X[y == 0]))
 
 
 def test_a_class_without_weight_leaves_the_others_margins_alone():
@@ -159,6 +181,8 @@ def test_margin_display_refuses_what_it_cannot_draw():
         margins(KernelSVC().fit(wide, y), wide, y)
     with pytest.raises(ValueError, match=r"does not know: \{2\}"):
         margins(KernelSVC().fit(X, y), X, y + 1)
+    with pytest.raises(TypeError, match="got KernelSVR"):
+        margins(KernelSVR().fit(X, y), X, y)
     with pytest.raises(NotFittedError):
         margins(KernelSVC(), X, y)
     with pytest.raises(NotFittedError, match="refit=True"):
@@ -209,10 +233,11 @@ def test_one_parameter_gives_one_row():
     assert (display.scores.shape, display.x_name) == ((1, 12), "C")
 
 
-def test_several_grids_and_scorers():
+@pytest.mark.parametrize("kind", [GridSearchCV, KernelGridSearchCV])
+def test_several_grids_and_scorers(kind):
     grids = [{"C": [1, 2], "gamma": [1, 2]}, {"C": [3]}]
     scoring = ["accuracy", "f1"]
-    search = GridSearchCV(KernelSVC(), grids, scoring=scoring, refit=False).fit(X, y)
+    search = kind(KernelSVC(), grids, scoring=scoring, refit=False).fit(X, y)
     with pytest.raises(ValueError, match=r"metric: \['accuracy', 'f1'\]"):
         SearchDisplay.from_estimator(search)
     display = SearchDisplay.from_estimator(search, metric="f1")
@@ -221,14 +246,15 @@ def test_several_grids_and_scorers():
     assert display.scores[display.best] == search.cv_results_["mean_test_f1"].max()
 
 
-def sampled(distributions, **options):
+def sampled(distributions, kind=RandomizedSearchCV, **options):
     options = {"n_iter": 12, "cv": 2, "random_state": 0} | options
-    return RandomizedSearchCV(KernelSVC(), distributions, **options).fit(X, y)
+    return kind(KernelSVC(), distributions, **options).fit(X, y)
 
 
-def test_a_randomised_search_is_drawn_as_points_on_true_axes():
+@pytest.mark.parametrize("kind", [RandomizedSearchCV, KernelRandomizedSearchCV])
+def test_a_randomised_search_is_drawn_as_points_on_true_axes(kind):
     distributions = {"C": uniform(0.1, 10), "gamma": loguniform(1e-3, 1e2)}
-    search = sampled(distributions, scoring=["accuracy", "f1"], refit="f1")
+    search = sampled(distributions, kind, scoring=["accuracy", "f1"], refit="f1")
     results, display = search.cv_results_, SearchDisplay.from_estimator(search)
     drawn = np.column_stack([display.im_.get_offsets(), display.im_.get_array()])
     tried = zip(

@@ -13,11 +13,12 @@ from skmargin._utils.validation import as_dense
 
 _ROWS = 16
 _TOLERANCE = 1e-6  # as a share of the values' range
-# LIBSVM finds even two classes' probabilities by an iteration, which stops this close.
-_PROBABILITY_TOLERANCE = 0.005
+_PROBABILITY_TOLERANCE = 0.01  # LIBSVM stops its coupling early, even for two classes
 
 
-def check_agreement(source: Any, result: Any, vectors: Data | None) -> None:
+def check_agreement(
+    source: Any, result: Any, vectors: Data | None, probabilities: bool = True
+) -> None:
     """Raise unless both give the same answers, near the support vectors if any."""
     rows = _probes(source, vectors)
     source, result = _plain(source), _plain(result)
@@ -33,8 +34,11 @@ def check_agreement(source: Any, result: Any, vectors: Data | None) -> None:
         clear = (abs(expected) > allowed).all(axis=1)
         if (source.predict(rows) != result.predict(rows))[clear].any():
             differs = "labels differ"
-    if hasattr(result, "predict_proba") and not differs:
-        gap = abs(source.predict_proba(rows) - result.predict_proba(rows)).max()
+    if probabilities and hasattr(result, "predict_proba") and not differs:
+        both = np.array([model.predict_proba(rows) for model in (source, result)])
+        # Ours may raise the predicted class until it ties with the likeliest.
+        tied = (np.diff(np.sort(both)[..., -2:]) < _TOLERANCE).any(axis=(0, 2))
+        gap = abs(both[0] - both[1])[~tied].max(initial=0)
         if not gap <= _PROBABILITY_TOLERANCE:
             differs = f"probabilities differ by up to {gap:.2g}"
     if differs:

@@ -8,9 +8,19 @@ from sklearn import svm
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from skmargin._utils.typing import Data
+from skmargin.nu_svc import KernelNuSVC
+from skmargin.nu_svr import KernelNuSVR
+from skmargin.one_class import KernelOneClassSVM
 from skmargin.svc import KernelSVC
+from skmargin.svr import KernelSVR
 
-COUNTERPARTS: dict[type, type] = {KernelSVC: svm.SVC}
+COUNTERPARTS: dict[type, type] = {
+    KernelSVC: svm.SVC,
+    KernelNuSVC: svm.NuSVC,
+    KernelSVR: svm.SVR,
+    KernelNuSVR: svm.NuSVR,
+    KernelOneClassSVM: svm.OneClassSVM,
+}
 
 DENSE_KERNELS = ("chi2", "additive_chi2")  # pairwise_kernels refuses them sparse rows
 _LIBSVM_KERNELS = {
@@ -70,7 +80,7 @@ def unmatched_settings(model: Any) -> list[str]:
         outcomes["n_jobs"] = "it uses one thread"
     if model.warm_start:
         outcomes["warm_start"] = "both start every fold afresh"
-    if getattr(model, "probability", False):
+    if hasattr(model, "predict_proba"):
         outcomes["probability"] = "scikit-learn is removing it, so both run without"
     if kind is svm.NuSVC and model.class_weight is not None:
         outcomes["class_weight"] = "it ignores that, so it gets them as sample weights"
