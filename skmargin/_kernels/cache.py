@@ -3,8 +3,9 @@
 import numpy as np
 
 from skmargin._kernels.gram import SHARED_WORK, Filler, Gram
-from skmargin._kernels.stored import add_rows, gather
-from skmargin._utils.jit import read_only
+from skmargin._kernels.stored import gather
+from skmargin._kernels.tiles import add_rows
+from skmargin._utils.jit import jit, pointer, read_only
 from skmargin._utils.rows import spans
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
@@ -107,9 +108,7 @@ class ColumnCache:
 
     def _add_stored(self, slots: Array, weights: Array, total: Array) -> None:
         def add(part: slice) -> None:
-            add_rows(
-                self._memory[part.start :], len(total), slots, weights, total[part]
-            )
+            _add_columns(self._store, part.start, slots, weights, total[part])
 
         self.work += (work := len(slots) * len(total) / 4)
         threads = self._team.size if work > SHARED_WORK else 1
@@ -145,3 +144,19 @@ class ColumnCache:
                 self._store[slots[part], panel] = tile
 
         gram.each_panel(write, size, _TILE_ROWS, self._team)
+
+
+@jit()
+def _add_columns(
+    store: Array, first: int, slots: Array, weights: Array, total: Array
+) -> None:
+    matrix, stride = pointer(store, first), store.shape[1]
+    add_rows(
+        matrix,
+        stride,
+        pointer(slots, 0),
+        pointer(weights, 0),
+        len(slots),
+        pointer(total, 0),
+        len(total),
+    )

@@ -24,6 +24,7 @@ from skmargin._utils.typing import Array
 _PANEL_BYTES = 1 << 18  # to stay in the L2 cache
 _FEWEST_POINTS, _MOST_POINTS = 128, 512  # to repay loading a row; to keep a tile in L1
 _MIRRORED_POINTS = 64
+_TILE_ROWS = np.arange(ROWS)
 
 
 def point_source(X: Array, formula: Formula, centre: Array, dtype: type) -> Source:
@@ -39,8 +40,8 @@ def point_source(X: Array, formula: Formula, centre: Array, dtype: type) -> Sour
 
 def panel_of(source: Source, columns: Array, dtype: type) -> Array:
     """Return these points, packed."""
-    panel, _ = source.room(len(columns), dtype)
-    tiles.pack(source, columns, panel)
+    panel = source.panel(len(columns), dtype)
+    tiles.pack_points(source, columns, panel)
     return panel
 
 
@@ -48,9 +49,8 @@ def packed_filler(source: Source, columns: Array, panel: Array) -> Filler:
     """Return a function that fills tiles of the source's rows against a panel."""
 
     def fill(rows: Array, out: Array) -> None:
-        loaded = np.zeros(ROWS * len(source.centre), panel.dtype)
-        tile = np.empty(ROWS * (len(columns) + LANES), panel.dtype)
-        tiles.fill_rows(source, rows, columns, panel, loaded, tile, out)
+        tile = source.tile(len(columns) + LANES, panel.dtype.type)
+        tiles.fill_rows(source, rows, columns, panel, tile, out)
 
     return fill
 
@@ -84,9 +84,11 @@ class DenseGram(ComputedGram):
         out: Array = np.empty(sizes @ sizes, dtype)
 
         def fill(worker: int, n_workers: int) -> None:
-            room = source.room(_MIRRORED_POINTS, dtype)
-            tile: Array = np.empty(ROWS * _MIRRORED_POINTS, dtype)
-            tiles.fill_blocks(source, *runs, out, *room, tile, worker, n_workers)
+            space = (
+                source.panel(_MIRRORED_POINTS, dtype),
+                source.tile(_MIRRORED_POINTS, dtype),
+            )
+            tiles.fill_blocks(source, *runs, out, *space, worker, n_workers)
 
         share_out(team, len(out) * self.entry_work, fill)
         return out
@@ -98,13 +100,14 @@ class DenseGram(ComputedGram):
 
         def add(worker: int, n_workers: int) -> None:
             count = self._panel_points(len(total) // n_workers, dtype)
-            room = (
-                *left.room(count, dtype),
-                np.empty(ROWS * count, dtype),
+            space = (
+                left.panel(count, dtype),
+                left.tile(count, dtype),
                 np.zeros(count),
+                _TILE_ROWS,
             )
             tiles.add_products(
-                left, right, *rows, *columns, weights, total, *room, worker, n_workers
+                left, right, *rows, *columns, weights, total, *space, worker, n_workers
             )
 
         share_out(team, rows.sizes @ columns.sizes * self.entry_work, add)
@@ -125,17 +128,16 @@ class DenseGram(ComputedGram):
         )
 
         def add_panel(part: slice) -> None:
-            room, sums = (
-                left.room(count, dtype),
-                np.zeros((W.n_outputs, part.stop - part.start)),
-            )
-            tile: Array = np.empty(ROWS * tiles.pack(left, rows[part], room[0]), dtype)
+            space = left.panel(count, dtype), left.tile(count + LANES, dtype)
+            sums = np.zeros((W.n_outputs, part.stop - part.start))
             for run in spans(
                 len(columns), int(LONGEST_CALL / (count * self.entry_work)) + 1
             ):
                 team.checkpoint()
                 some = *entries[:2], entries[2][run.start :]
-                tiles.add_sums(right, rows[part], columns[run], some, sums, *room, tile)
+                tiles.add_sums(
+                    left, right, rows[part], columns[run], some, sums, *space
+                )
             total[part] = sums.T
 
         team.map(add_panel, spans(len(rows), count))

@@ -7,7 +7,7 @@ import numpy as np
 
 from skmargin._kernels.simd import EXP2_ROUNDINGS, exp2
 from skmargin._utils.jit import jit
-from skmargin._utils.typing import Array
+from skmargin._utils.typing import Array, Pointer
 
 BUILT_IN = ("linear", "poly", "rbf", "sigmoid")
 LINEAR, POLY, RBF, SIGMOID = range(4)
@@ -81,26 +81,26 @@ class Formula(NamedTuple):
 
 
 @jit(fastmath={"contract"})
-def apply_formula(formula: Formula, values: Array) -> None:
+def apply_formula(formula: Formula, values: Array | Pointer, count: int) -> None:
     """Turn distances or dot products into kernel values, in place."""
-    real: Any = values.dtype.type
+    real: Any = type(values[0])
     gamma, coef0 = real(formula.gamma), real(formula.coef0)
     degree, one = formula.degree, real(1)
     if formula.kind == RBF:
         rate = real(-_LOG2_E * formula.gamma)
-        for j in range(len(values)):
+        for j in range(count):
             values[j] = exp2(rate * values[j])
     elif formula.kind == SIGMOID:
-        for j in range(len(values)):
+        for j in range(count):
             x = gamma * values[j] + coef0
             decay = exp2(real(-2 * _LOG2_E) * abs(x))
             values[j] = (one - decay if x > 0 else decay - one) / (one + decay)
     elif formula.kind == POLY and degree < 8:  # vectorises, unlike the loop below
-        for j in range(len(values)):
+        for j in range(count):
             x = gamma * values[j] + coef0
             square = x * x
             power = (x if degree & 1 else one) * (square if degree & 2 else one)
             values[j] = power * (square * square if degree & 4 else one)
     elif formula.kind == POLY:
-        for j in range(len(values)):
+        for j in range(count):
             values[j] = math.pow(gamma * values[j] + coef0, real(degree))

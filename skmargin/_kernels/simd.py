@@ -16,7 +16,7 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, type_callable
 
-from skmargin._utils.typing import Array
+from skmargin._utils.typing import Pointer
 
 _FEATURES = (
     get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -30,9 +30,9 @@ EXP2_ROUNDINGS = 8  # `exp2` is within this many unit roundoffs of the truth, fo
 
 
 def measure(
-    rows: Array,
-    panel: Array,
-    out: Array,
+    rows: Pointer,
+    panel: Pointer,
+    out: Pointer,
     stride: int,
     width: int,
     groups: int,
@@ -40,7 +40,7 @@ def measure(
 ) -> None:
     """Write squared distances, or else dot products, to out[row * stride + point].
 
-    All arrays are flat. `rows` is (ROWS, width), and `panel` (groups, width, LANES).
+    `rows` is (ROWS, width), and `panel` (groups, width, LANES).
     """
     points = panel[: groups * width * LANES].reshape(groups, width, LANES)
     for row in range(ROWS):
@@ -60,11 +60,7 @@ type_callable(exp2)(lambda context: lambda x: x)
 
 @lower_builtin(measure, *[types.Any] * 7)
 def _generate_measure(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    rows, panel, out = (
-        context.make_array(kind)(context, builder, value).data
-        for kind, value in zip(signature.args[:3], values[:3], strict=True)
-    )
-    stride, width, groups, subtract = values[3:]
+    rows, panel, out, stride, width, groups, subtract = values
     size = signature.args[0].dtype.bitwidth // 8
     count, index = _VECTOR_BYTES // size, stride.type
     real = context.get_value_type(signature.args[0].dtype)

@@ -9,7 +9,7 @@ from skmargin._kernels.dense import packed_filler, panel_of, point_source
 from skmargin._kernels.formula import LINEAR, RBF, Formula, apply_formula
 from skmargin._kernels.gram import ROUNDOFF, Filler
 from skmargin._kernels.points import Points
-from skmargin._utils.jit import jit
+from skmargin._utils.jit import jit, pointer
 from skmargin._utils.typing import Array
 
 # N - 2 x·z, with N = |x|² + |z|², is off by a share of N. That is harmless if γN is at
@@ -108,7 +108,7 @@ def _add_sparse_part(
         for j in range(len(dots)):
             out[j] += dots[j]
             dots[j] = 0.0
-        apply_formula(formula, out)
+        apply_formula(formula, pointer(out, 0), len(out))
 
 
 @jit(no_cpython_wrapper=True)

@@ -195,22 +195,3 @@ def _gather_products(
                 for j in range(np.uintp(start), np.uintp(min(start + SUM_RUN, stop))):
                     partial += weights[j] * source[np.uintp(columns[j])]
                 total[i] += partial
-
-
-@jit(fastmath={"contract"})
-def add_rows(
-    matrix: Array, stride: int, rows: Array, weights: Array, total: Array
-) -> None:
-    """Add the weighted rows of a flat matrix to `total` in float64, four to a pass."""
-    whole = len(rows) // 4 * 4
-    for i in range(0, whole, 4):
-        one, two = np.uintp(rows[i] * stride), np.uintp(rows[i + 1] * stride)
-        three, four = np.uintp(rows[i + 2] * stride), np.uintp(rows[i + 3] * stride)
-        a, b, c, d = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
-        for j in range(np.uintp(len(total))):
-            front = a * matrix[one + j] + b * matrix[two + j]
-            total[j] += front + c * matrix[three + j] + d * matrix[four + j]
-    for i in range(whole, len(rows)):
-        one, a = np.uintp(rows[i] * stride), weights[i]
-        for j in range(np.uintp(len(total))):
-            total[j] += a * matrix[one + j]

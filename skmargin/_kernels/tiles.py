@@ -6,15 +6,13 @@ import numpy as np
 
 from skmargin._kernels.formula import RBF, Formula, apply_formula
 from skmargin._kernels.simd import LANES, ROWS, measure
-from skmargin._utils.jit import jit, read_only
-from skmargin._utils.typing import Array
+from skmargin._utils.jit import jit, pointer, read_only
+from skmargin._utils.typing import Array, Pointer
 
 STORED = -1  # in place of a formula's kind
 SUM_RUN = 128  # a product's terms are summed in runs, for a smaller rounding bound
 
-_NO_DOUBLE, _NO_SINGLE = (
-    read_only(np.empty((0, 0), dtype)) for dtype in (np.float64, np.float32)
-)
+_NO_DOUBLE, _NO_SINGLE = read_only(np.empty(0)), read_only(np.empty(0, np.float32))
 
 
 def run_depth(n_terms: Any) -> Any:
@@ -25,13 +23,14 @@ def run_depth(n_terms: Any) -> Any:
 class Source(NamedTuple):
     """Points with a formula, or a stored Gram matrix.
 
-    The matrix is in `double` or in `single`, so that both share one compilation. A
-    point is loaded as (x - centre) * scale, and measured as `subtract` says.
+    The matrix is flat in `double` or in `single`, so that both share one compilation.
+    A point is loaded as (x - centre) * scale, and measured as `subtract` says.
     """
 
     double: Array
     single: Array
     centre: Array
+    width: int
     scale: float
     subtract: bool
     formula: Formula
@@ -41,100 +40,115 @@ class Source(NamedTuple):
         cls, X: Array, formula: Formula, centre: Array, scale: float = 1.0
     ) -> "Source":
         """Describe the rows of a C-ordered float64 or float32 array."""
-        X = read_only(X)
-        both = (X, _NO_SINGLE) if X.itemsize == 8 else (_NO_DOUBLE, X)
-        return cls(*both, centre, scale, formula.kind == RBF, formula)
+        flat = X.reshape(-1)
+        flat.flags.writeable = False
+        both = (flat, _NO_SINGLE) if X.itemsize == 8 else (_NO_DOUBLE, flat)
+        return cls(*both, centre, X.shape[1], scale, formula.kind == RBF, formula)
 
     @classmethod
     def of_matrix(cls, matrix: Array) -> "Source":
         """Describe kernel values in memory."""
         return cls.of_points(matrix, Formula(STORED, 0.0, 0.0, 0), np.empty(0))
 
-    def room(self, n_points: int, dtype: type) -> tuple[Array, Array]:
-        """Return space for a panel of this many points, and for a tile's rows."""
-        width = len(self.centre)
-        return np.empty((n_points + LANES) * width, dtype), np.zeros(
-            ROWS * width, dtype
-        )
+    def panel(self, n_points: int, dtype: type) -> Array:
+        """Return space for this many packed points."""
+        return np.zeros((n_points + LANES) * len(self.centre), dtype)
+
+    def tile(self, stride: int, dtype: type) -> Array:
+        """Return space for `fill` to write to, with rows this far apart."""
+        return np.zeros(ROWS * (stride + len(self.centre)), dtype)
 
 
 @jit(no_cpython_wrapper=True)
-def _load(source: Source, row: int, out: Array, first: int, step: int) -> None:
-    at, stride = np.uintp(first), np.uintp(step)
-    if len(source.double):
-        for k in range(np.uintp(len(source.centre))):
-            value = source.double[row, k] - source.centre[k]
-            out[at + k * stride] = value * source.scale
-    else:
-        for k in range(np.uintp(len(source.centre))):
-            value = source.single[row, k] - source.centre[k]
-            out[at + k * stride] = value * source.scale
+def _load(
+    source: Source, rows: Pointer, count: int, out: Pointer, packed: bool
+) -> None:
+    """Write these points one after another, or else `packed` into groups of lanes."""
+    width, centre, scale = len(source.centre), pointer(source.centre, 0), source.scale
+    for at in range(count):
+        lane, step = (at % LANES, LANES) if packed else (0, 1)
+        own = pointer(out, (at - lane) * width + lane)
+        if len(source.double):
+            wide = pointer(source.double, rows[at] * width)
+            for k in range(width):
+                own[k * step] = (wide[k] - centre[k]) * scale
+        else:
+            narrow = pointer(source.single, rows[at] * width)
+            for k in range(width):
+                own[k * step] = (narrow[k] - centre[k]) * scale
 
 
-@jit()
-def pack(source: Source, points: Array, panel: Array) -> int:
-    """Lay these points out for `fill`, and return their count in whole groups."""
-    width = len(source.centre)
-    padded = (len(points) + LANES - 1) // LANES * LANES
-    for at in range(padded if width else 0):
-        lane = at % LANES
-        point = points[at if at < len(points) else 0]
-        _load(source, point, panel, (at - lane) * width + lane, np.intp(LANES))
-    return padded
+@jit(inline="always")
+def pack(source: Source, points: Pointer, count: int, panel: Pointer) -> None:
+    """Lay these points out for `fill`."""
+    _load(source, points, count, panel, True)
 
 
-@jit(no_cpython_wrapper=True)
+@jit(no_cpython_wrapper=True, fastmath=False)
 def fill(
     source: Source,
-    rows: Array,
-    columns: Array,
-    panel: Array,
-    loaded: Array,
-    out: Array,
+    rows: Pointer,
+    n_rows: int,
+    columns: Pointer,
+    n_columns: int,
+    panel: Pointer,
+    out: Pointer,
     stride: int,
 ) -> None:
     """Write K[rows[i], columns[j]] to out[i * stride + j], for at most ROWS rows.
 
-    `out` needs room for ROWS rows of whole groups.
+    `out` needs room for ROWS rows of whole groups, and then for ROWS points.
     """
-    width = len(source.centre)
     if source.formula.kind == STORED:
-        for i in range(len(rows)):
-            at = np.uintp(i * stride)
+        for i in range(n_rows):
+            own = pointer(out, i * stride)
             if len(source.double):
-                for j in range(np.uintp(len(columns))):
-                    out[at + j] = source.double[rows[i], np.uintp(columns[j])]
+                wide = pointer(source.double, rows[i] * source.width)
+                for j in range(n_columns):
+                    own[j] = wide[columns[j]]
             else:
-                for j in range(np.uintp(len(columns))):
-                    out[at + j] = source.single[rows[i], np.uintp(columns[j])]
+                narrow = pointer(source.single, rows[i] * source.width)
+                for j in range(n_columns):
+                    own[j] = narrow[columns[j]]
         return
-    for i in range(len(rows)):
-        _load(source, rows[i], loaded, i * width, np.intp(1))
-    groups = (len(columns) + LANES - 1) // LANES
-    measure(loaded, panel, out, stride, width, groups, source.subtract)
-    for i in range(len(rows)):
-        apply_formula(source.formula, out[i * stride : i * stride + groups * LANES])
+    groups, loaded = (n_columns + LANES - 1) // LANES, pointer(out, ROWS * stride)
+    _load(source, rows, n_rows, loaded, False)
+    measure(loaded, panel, out, stride, source.width, groups, source.subtract)
+    for i in range(n_rows):
+        apply_formula(source.formula, pointer(out, i * stride), groups * LANES)
+
+
+@jit()
+def pack_points(source: Source, points: Array, panel: Array) -> None:
+    """Call `pack` from Python."""
+    pack(source, pointer(points, 0), len(points), pointer(panel, 0))
 
 
 @jit()
 def fill_rows(
-    source: Source,
-    rows: Array,
-    columns: Array,
-    panel: Array,
-    loaded: Array,
-    tile: Array,
-    out: Array,
+    source: Source, rows: Array, columns: Array, panel: Array, tile: Array, out: Array
 ) -> None:
     """Write K[rows, columns] to a matrix, given the columns' panel."""
-    stride = len(tile) // ROWS
+    stride, n_columns = len(tile) // ROWS - len(source.centre), len(columns)
     for first in range(0, len(rows), ROWS):
-        some = rows[first : first + ROWS]
-        fill(source, some, columns, panel, loaded, tile, stride)
-        for i in range(len(some)):
-            values = tile[i * stride :]
-            for j in range(len(columns)):
-                out[first + i, j] = values[j]
+        count = min(ROWS, len(rows) - first)
+        fill(
+            source,
+            pointer(rows, first),
+            count,
+            pointer(columns, 0),
+            n_columns,
+            pointer(panel, 0),
+            pointer(tile, 0),
+            stride,
+        )
+        for i in range(count):
+            values, target = (
+                pointer(tile, i * stride),
+                pointer(out, (first + i) * n_columns),
+            )
+            for j in range(n_columns):
+                target[j] = values[j]
 
 
 # The loops below share a batch's panels out: worker w of n takes every nth one.
@@ -146,36 +160,73 @@ def fill_blocks(
     ids: Array,
     edges: Array,
     out: Array,
-    panel: Array,
-    loaded: Array,
+    space: Array,
     tile: Array,
     worker: int,
     n_workers: int,
 ) -> None:
     """Write K[ids, ids] for each run of `ids`, one block after another."""
-    stride = len(tile) // ROWS
-    turn = corner = 0
+    stride, turn = len(tile) // ROWS - len(source.centre), 0
+    block, panel, values = pointer(out, 0), pointer(space, 0), pointer(tile, 0)
     for run in range(len(edges) - 1):
-        own = ids[edges[run] : edges[run + 1]]
-        size = len(own)
+        own, size = pointer(ids, edges[run]), edges[run + 1] - edges[run]
         for left in range(0, size, stride):
             turn += 1
             if turn % n_workers != worker:
                 continue
-            columns = own[left : left + stride]
-            pack(source, columns, panel)
+            pack(source, pointer(own, left), min(stride, size - left), panel)
             for top in range(left, size, ROWS):  # the lower triangle, mirrored
-                rows, some = own[top : top + ROWS], columns[: top + ROWS - left]
-                fill(source, rows, some, panel, loaded, tile, stride)
-                for j in range(len(some)):
-                    for i in range(len(rows)):
-                        value = tile[np.uintp(i * stride + j)]
-                        out[np.uintp(corner + (top + i) * size + left + j)] = value
-                        out[np.uintp(corner + (left + j) * size + top + i)] = value
-        corner += size * size
+                height = min(ROWS, size - top)
+                width = min(stride, top + height - left)
+                fill(
+                    source,
+                    pointer(own, top),
+                    height,
+                    pointer(own, left),
+                    width,
+                    panel,
+                    values,
+                    stride,
+                )
+                for i in range(top, top + height):
+                    row = pointer(values, (i - top) * stride)
+                    for j in range(width):
+                        block[i * size + left + j] = block[(left + j) * size + i] = row[
+                            j
+                        ]
+        block = pointer(block, size * size)
 
 
-@jit(fastmath={"contract"})
+@jit(no_cpython_wrapper=True, fastmath={"contract"})
+def add_rows(
+    matrix: Pointer,
+    stride: int,
+    rows: Pointer,
+    weights: Pointer,
+    count: int,
+    total: Pointer,
+    length: int,
+) -> None:
+    """Add the weighted rows of a flat matrix to `total` in float64, four to a pass."""
+    for i in range(0, count, 4):
+        # A last pass that is short repeats its first row, without weight.
+        j, k, m = i + (i + 1 < count), i + 2 * (i + 2 < count), i + 3 * (i + 3 < count)
+        a, b, c, d = (
+            weights[i],
+            weights[j] * (j > i),
+            weights[k] * (k > i),
+            weights[m] * (m > i),
+        )
+        one, two = pointer(matrix, rows[i] * stride), pointer(matrix, rows[j] * stride)
+        three, four = (
+            pointer(matrix, rows[k] * stride),
+            pointer(matrix, rows[m] * stride),
+        )
+        for at in range(length):
+            total[at] += a * one[at] + b * two[at] + c * three[at] + d * four[at]
+
+
+@jit()
 def add_products(
     left: Source,
     right: Source,
@@ -185,72 +236,93 @@ def add_products(
     column_edges: Array,
     weights: Array,
     total: Array,
-    panel: Array,
-    loaded: Array,
+    space: Array,
     tile: Array,
-    partial: Array,
+    run_total: Array,
+    tile_rows: Array,
     worker: int,
     n_workers: int,
 ) -> None:
     """Add K[rows, columns] @ weights to `total` in float64, for each pair of runs."""
-    stride, turn = len(partial), 0
+    stride, turn = len(run_total), 0
+    panel, values, partial = pointer(space, 0), pointer(tile, 0), pointer(run_total, 0)
     for run in range(len(row_edges) - 1):
-        start, stop = column_edges[run], column_edges[run + 1]
-        for first in range(row_edges[run], row_edges[run + 1], stride):
+        start, stop, last = column_edges[run], column_edges[run + 1], row_edges[run + 1]
+        for first in range(row_edges[run], last, stride):
             turn += 1
             if turn % n_workers != worker or start == stop:
                 continue
-            points = rows[first : min(first + stride, row_edges[run + 1])]
-            pack(left, points, panel)
-            sums, count = total[first:], np.uintp(len(points))
-            one, two, three = (
-                np.uintp(stride),
-                np.uintp(2 * stride),
-                np.uintp(3 * stride),
+            points, sums, width = (
+                pointer(rows, first),
+                pointer(total, first),
+                min(stride, last - first),
             )
+            pack(left, points, width, panel)
             for at in range(start, stop, ROWS):
-                some = columns[at : min(at + ROWS, stop)]
-                fill(right, some, points, panel, loaded, tile, stride)
-                if len(some) == ROWS:
-                    a, b, c, d = (
-                        weights[at],
-                        weights[at + 1],
-                        weights[at + 2],
-                        weights[at + 3],
-                    )
-                    for j in range(count):
-                        front = a * tile[j] + b * tile[one + j]
-                        partial[j] += front + c * tile[two + j] + d * tile[three + j]
-                else:
-                    for i in range(len(some)):
-                        for j in range(count):
-                            partial[j] += weights[at + i] * tile[np.uintp(i) * one + j]
+                height = min(ROWS, stop - at)
+                fill(
+                    right,
+                    pointer(columns, at),
+                    height,
+                    points,
+                    width,
+                    panel,
+                    values,
+                    stride,
+                )
+                add_rows(
+                    values,
+                    stride,
+                    pointer(tile_rows, 0),
+                    pointer(weights, at),
+                    height,
+                    partial,
+                    width,
+                )
                 if (at + ROWS - start) % SUM_RUN == 0 or at + ROWS >= stop:
-                    for j in range(count):
+                    for j in range(width):
                         sums[j] += partial[j]
                         partial[j] = 0.0
 
 
 @jit(fastmath={"contract"})
 def add_sums(
-    source: Source,
+    left: Source,
+    right: Source,
     points: Array,
     columns: Array,
     weights: tuple[Array, Array, Array],
     total: Array,
-    panel: Array,
-    loaded: Array,
+    space: Array,
     tile: Array,
 ) -> None:
-    """Add Wᵀ K[columns, points] to `total`, given the points' panel and W as CSR."""
-    values, outputs, starts = weights
-    stride = len(tile) // ROWS
+    """Add Wᵀ K[columns, points] to `total`, given W by row."""
+    values, outputs, starts = (
+        pointer(weights[0], 0),
+        pointer(weights[1], 0),
+        pointer(weights[2], 0),
+    )
+    stride, width, panel = (
+        len(tile) // ROWS - len(left.centre),
+        len(points),
+        pointer(space, 0),
+    )
+    pack(left, pointer(points, 0), width, panel)
     for first in range(0, len(columns), ROWS):
-        some = columns[first : first + ROWS]
-        fill(source, some, points, panel, loaded, tile, stride)
-        for i in range(len(some)):
-            row = tile[i * stride :]
+        height = min(ROWS, len(columns) - first)
+        fill(
+            right,
+            pointer(columns, first),
+            height,
+            pointer(points, 0),
+            width,
+            panel,
+            pointer(tile, 0),
+            stride,
+        )
+        for i in range(height):
+            row = pointer(tile, i * stride)
             for at in range(starts[first + i], starts[first + i + 1]):
-                weight, output = values[at], np.uintp(outputs[at])
-                for j in range(len(points)):
-                    total[output, j] += weight * row[j]
+                weight, sums = values[at], pointer(total, outputs[at] * width)
+                for j in range(width):
+                    sums[j] += weight * row[j]

@@ -13,16 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmargin._kernels.stored import add_rows
-from skmargin._kernels.tiles import SUM_RUN
+from skmargin._kernels.tiles import SUM_RUN, add_rows
 from skmargin._solver import cholesky
 from skmargin._solver.cost import LAPACK_FROM, factor_work, pivot_work
-from skmargin._solver.precision import ON_BOUND, RIDGE
-from skmargin._utils.jit import jit
-from skmargin._utils.typing import Array
+from skmargin._solver.kkt import onto_bounds
+from skmargin._solver.precision import RIDGE
+from skmargin._utils.jit import jit, pointer
+from skmargin._utils.typing import Array, Pointer
 
 _inner = jit(no_cpython_wrapper=True)
-_ORIGIN, _STEP, _PUSHED, _IS_BASIC, _LEVELS, _COUNTS, _MULTIPLIERS, _KKT = range(8)
+_SPACES = 7
 
 
 class Blocks(NamedTuple):
@@ -41,268 +41,250 @@ class Blocks(NamedTuple):
 def make_blocks(K: Array, starts: Array, groups: Array, n_groups: int) -> Blocks:
     """Return room for the search on these blocks."""
     size, count = int((starts[1:] - starts[:-1]).max()), len(groups)
+    members, n_rows = np.zeros(count, np.intp), np.zeros(len(starts) - 1, np.intp)
+    space = np.empty((_SPACES + n_groups, size + n_groups))
     return Blocks(
-        K,
-        np.empty(len(K)),
-        starts,
-        groups,
-        np.zeros(count, np.intp),
-        np.full(count, -1),
-        np.zeros(len(starts) - 1, np.intp),
-        np.empty((_KKT + n_groups, size + n_groups)),
+        K, np.empty(len(K)), starts, groups, members, members - 1, n_rows, space
+    )
+
+
+class _Basis(NamedTuple):
+    """One block of `Blocks`, and the space to work in."""
+
+    K: Pointer
+    R: Pointer
+    n: int
+    members: Pointer
+    groups: Pointer
+    n_groups: int
+    origin: Pointer  # each row's mean kernel value with the first basis
+    step: Pointer
+    levels: Pointer  # each group's mean residual in the basis
+    counts: Pointer
+    space: Pointer
+
+
+@jit(inline="always")
+def _basis_of(blocks: Blocks, p: int, corner: int) -> _Basis:
+    start, space, room = blocks.starts[p], blocks.space, blocks.space.shape[1]
+    return _Basis(
+        pointer(blocks.K, corner),
+        pointer(blocks.R, corner),
+        blocks.starts[p + 1] - start,
+        pointer(blocks.members, start),
+        pointer(blocks.member_groups, start),
+        len(space) - _SPACES,
+        pointer(space, 2 * room),
+        pointer(space, 3 * room),
+        pointer(space, 4 * room),
+        pointer(space, 5 * room),
+        pointer(space, 6 * room),
     )
 
 
 @jit()
 def search(
-    blocks: Blocks,
-    r: Array,
-    c: Array,
-    lower: Array,
-    upper: Array,
-    rank: float,
-    goals: Array,
-    work: Array,
+    blocks: Blocks, state: tuple[Array, ...], rank: float, goals: Array, work: Array
 ) -> None:
     """Move each c to a point whose Newton step is optimal to its goal.
 
-    `work` holds each problem's budget, and is left with what it spent.
+    `state` is r, c and the bounds. `work` holds each problem's budget, and is left with
+    what it spent.
     """
-    corner, space = 0, blocks.space
-    n_groups = len(space) - _KKT
+    corner = 0
+    pushed, is_basic = (
+        pointer(blocks.space, 0),
+        pointer(blocks.space, blocks.space.shape[1]),
+    )
     for p in range(len(work)):
-        start, stop = blocks.starts[p], blocks.starts[p + 1]
-        n, budget, work[p] = stop - start, work[p], 0.0
-        if n == 0:
-            continue
-        K, R, groups = blocks.K[corner:], blocks.R[corner:], blocks.groups[start:stop]
-        members, member_groups = (
-            blocks.members[start:stop],
-            blocks.member_groups[start:stop],
-        )
-        own_r, own_c, floor, ceiling = (
-            r[start:stop],
-            c[start:stop],
-            lower[start:stop],
-            upper[start:stop],
-        )
-        d, pushed, is_basic = space[_STEP], space[_PUSHED, :n], space[_IS_BASIC]
-        corner += n * n
-        size = 0
+        b, start, goal = _basis_of(blocks, p, corner), blocks.starts[p], goals[p]
+        n, members, step, groups = b.n, b.members, b.step, pointer(blocks.groups, start)
+        r, c = pointer(state[0], start), pointer(state[1], start)
+        lower, upper = pointer(state[2], start), pointer(state[3], start)
+        corner, size, spent, settled = corner + n * n, 0, 0.0, 0
         for k in range(n):  # more than the rank allows would only have to leave again
-            is_basic[k] = floor[k] < own_c[k] < ceiling[k] and size < rank + n_groups
-            members[size], member_groups[size] = k, groups[k] if is_basic[k] else -1
-            size += is_basic[k] > 0
-        shift = _choose_origin(K, members[: max(size, 1)], space[_ORIGIN, :n], d)
-        n_gone, joining, last_spread = n, -1, np.inf  # so that it factorises first
-        while work[p] <= budget:
-            if 2 * n_gone > size or (joining >= 0 and size == n):
-                size, n_gone = (
-                    _factorise(K, R, n, members[:size], member_groups, space, shift),
-                    0,
-                )
-                work[p] += factor_work(size)
-            if joining >= 0:
-                members[size], member_groups[size], is_basic[joining] = (
-                    joining,
-                    groups[joining],
-                    1,
-                )
-                _append(K, R, n, members[: size + 1], member_groups, space, shift)
-                size, joining = size + 1, -1
-            work[p] += pivot_work(size, n)
+            basic = lower[k] < c[k] < upper[k] and size < rank + b.n_groups
+            members[size], b.groups[size], is_basic[k] = k, groups[k], basic
+            size += basic
+        shift = _choose_origin(b, max(size, min(n, 1)))
+        n_gone, factored, last_spread = n, 0, np.inf  # so that it factorises first
+        while n and spent <= work[p]:
+            if 2 * n_gone > size:
+                size, factored = _refactorise(b, size, shift)
+                n_gone, spent = 0, spent + factor_work(size)
+            while factored < size:
+                _append(b, factored, shift)
+                factored += 1
+            spent += pivot_work(size, n)
 
-            basis, basis_groups, step = members[:size], member_groups[:size], d[:size]
-            spread = _centre(own_r, basis, basis_groups, space, step)
-            length = 0.0
+            spread, length = _centre(b, size, r, step), 0.0
             for k in range(n):
                 pushed[k] = 0.0
-            if spread > goals[p]:
-                _newton_step(R, n, basis_groups, step, space)
-                add_rows(K, n, basis, step, pushed)
+            if spread > goal:
+                _newton_step(b, size, step)
+                add_rows(b.K, n, members, step, size, pushed, n)
                 slope = curvature = 0.0
                 for q in range(size):
-                    slope += step[q] * (
-                        own_r[basis[q]] - space[_LEVELS, max(basis_groups[q], 0)]
-                    )
-                    curvature += step[q] * pushed[basis[q]]
+                    slope += step[q] * (r[members[q]] - b.levels[max(b.groups[q], 0)])
+                    curvature += step[q] * pushed[members[q]]
                 if not 0 < slope < np.inf:
                     break
                 # The ridge, or an indefinite K, may have made the step too short.
-                length = slope / curvature if curvature > 0 else np.inf
+                length = slope / curvature if curvature > 0 else 1e300
                 length = 1.0 if abs(length - 1) < 0.1 else length
-            blocking = -1
+            blocking = joining = -1
             for q in range(size):
-                k = basis[q]
-                room = (ceiling[k] if step[q] > 0 else floor[k]) - own_c[k]
+                k = members[q]
+                room = (upper[k] if step[q] > 0 else lower[k]) - c[k]
                 if abs(step[q]) * length > abs(room):
                     length, blocking = room / step[q], q
-            if length == np.inf:
-                break
-            cholesky.add_multiple(-length, pushed, own_r)
+            cholesky.add_multiple(-length, pushed, r, n)
 
             if blocking < 0:
-                left = _centre(own_r, basis, basis_groups, space, pushed)
-                if left <= goals[p] or left > last_spread / 2:  # or else step again
+                left = _centre(b, size, r, pushed)
+                if left <= goal or left > last_spread / 2:  # or else step again
                     joining = _worst_violator(
-                        own_r,
-                        own_c,
-                        floor,
-                        ceiling,
-                        groups,
-                        space,
-                        max(goals[p], 4 * left),
+                        b, r, c, lower, upper, groups, is_basic, max(goal, 4 * left)
                     )
                     if joining < 0 and (
                         length == 1 or length == 0 or spread < 2 * left
                     ):
-                        blocks.n_rows[p] = size
+                        settled = size
                         break
-                last_spread = np.inf if joining >= 0 else left
+                last_spread = left
             for q in range(size):
-                k = basis[q]
-                if basis_groups[q] >= 0:
-                    own_c[k] = onto_bounds(
-                        own_c[k], length * step[q], floor[k], ceiling[k]
-                    )
+                k = members[q]
+                if b.groups[q] >= 0:
+                    change = length * step[q] * (2 if q == blocking else 1)
+                    c[k] = onto_bounds(c[k], change, lower[k], upper[k])
             if blocking >= 0:
-                k = basis[blocking]
-                own_c[k] = ceiling[k] if step[blocking] > 0 else floor[k]
-                cholesky.remove(R, n, size, blocking)
-                member_groups[blocking], is_basic[k], n_gone, last_spread = (
-                    -1,
-                    0,
-                    n_gone + 1,
-                    np.inf,
+                cholesky.remove(b.R, n, size, blocking)
+                b.groups[blocking], is_basic[members[blocking]] = -1, 0
+                n_gone, last_spread = n_gone + 1, np.inf
+            elif joining >= 0:
+                if size == n:  # R is full, so a row that is not in use takes it
+                    n_gone = n
+                    while b.groups[size - 1] >= 0:
+                        size -= 1
+                    size -= 1
+                members[size], b.groups[size], is_basic[joining] = (
+                    joining,
+                    groups[joining],
+                    1,
                 )
-        for q in range(blocks.n_rows[p], n):
-            member_groups[q] = -1
+                size, last_spread = n if n_gone == n else size + 1, np.inf
+        blocks.n_rows[p], work[p] = settled, spent
+        for q in range(settled, n):
+            b.groups[q] = -1
 
 
 @_inner
-def onto_bounds(value: float, change: float, lower: float, upper: float) -> float:
-    """Return value + change, or the bound that it is within rounding of or beyond."""
-    rounding = ON_BOUND * (abs(value) + abs(change))
-    if value + change + rounding >= upper:
-        return upper
-    return lower if value + change - rounding <= lower else value + change
-
-
-@_inner
-def _choose_origin(K: Array, basis: Array, origin: Array, shares: Array) -> float:
-    """Set each row's mean kernel value with the basis, and return the constant to add."""
-    n = len(origin)
+def _choose_origin(b: _Basis, size: int) -> float:
+    """Set the origin, and return the constant that gives the one new direction."""
+    n, origin = b.n, b.origin
     for k in range(n):
-        origin[k], shares[k] = 0.0, 1 / len(basis)
-    add_rows(K, n, basis, shares, origin)
-    grand = trace = 0.0
-    for k in basis:
-        grand += origin[k] / len(basis)
+        origin[k], b.step[k] = 0.0, 1 / size
+    add_rows(b.K, n, b.members, b.step, size, origin, n)
+    grand = spread = 0.0
+    for q in range(size):
+        grand += origin[b.members[q]] / size
     for k in range(n):
-        trace += abs(K[k * n + k] - 2 * origin[k] + grand) / n
-    return grand + (trace or abs(grand) or 1.0)
+        spread += abs(b.K[k * n + k] - 2 * origin[k] + grand) / n
+    return grand + (spread or abs(grand) or 1.0)
 
 
 @_inner
-def _append(
-    K: Array, R: Array, n: int, basis: Array, groups: Array, space: Array, shift: float
-) -> None:
-    """Extend R by the last variable of the basis."""
-    k, origin, column = (
-        basis[len(basis) - 1],
-        space[_ORIGIN],
-        space[_STEP, : len(basis) - 1],
-    )
-    for q in range(len(column)):
-        column[q] = (groups[q] >= 0) * (
-            K[k * n + basis[q]] - origin[basis[q]] - origin[k] + shift
+def _append(b: _Basis, size: int, shift: float) -> None:
+    """Extend R by the basis's next variable."""
+    k = b.members[size]
+    row, own = pointer(b.K, k * b.n), b.origin[k] - shift
+    for q in range(size):
+        b.step[q] = (b.groups[q] >= 0) * (
+            row[b.members[q]] - b.origin[b.members[q]] - own
         )
-    corner = K[k * n + k] - 2 * origin[k] + shift
-    ridge = RIDGE * (abs(K[k * n + k]) + abs(corner))
-    cholesky.append(R, n, column, corner + ridge, ridge)
+    corner = row[k] - b.origin[k] - own
+    ridge = RIDGE * (abs(row[k]) + abs(corner))
+    cholesky.append(b.R, b.n, size, b.step, corner + ridge, ridge)
 
 
 @_inner
-def _factorise(
-    K: Array, R: Array, n: int, basis: Array, groups: Array, space: Array, shift: float
-) -> int:
-    """Close up the basis, factorise its block, and return its size."""
-    size, origin = 0, space[_ORIGIN]
-    for q in range(len(basis)):
-        basis[size], groups[size] = basis[q], groups[q]
-        size += groups[q] >= 0
+def _refactorise(b: _Basis, old_size: int, shift: float) -> tuple[int, int]:
+    """Close up the basis. Return its size, and how much of it LAPACK has factorised."""
+    size, members, origin = 0, b.members, b.origin
+    for q in range(old_size):
+        members[size], b.groups[size] = members[q], b.groups[q]
+        size += b.groups[q] >= 0
     for attempt in range(3 if size >= LAPACK_FROM else 0):
         for q in range(size):
-            k = basis[q]
-            row, out, own = K[k * n :], R[q * n :], origin[k] - shift
-            for other in range(np.uintp(q), np.uintp(size)):
-                column = np.uintp(basis[other])
-                out[other] = row[column] - origin[column] - own
+            k = members[q]
+            row, out, own = (
+                pointer(b.K, k * b.n),
+                pointer(b.R, q * b.n),
+                origin[k] - shift,
+            )
+            for other in range(q, size):
+                out[other] = row[members[other]] - origin[members[other]] - own
             out[q] += RIDGE * (1 << 5 * attempt) * (abs(row[k]) + abs(out[q]))
-        if cholesky.factorise(R, size, n):
-            return size
-    for q in range(size):
-        _append(K, R, n, basis[: q + 1], groups, space, shift)
-    return size
+        if cholesky.factorise(b.R, size, b.n):
+            return size, size
+    return size, 0
 
 
 @_inner
-def _centre(
-    values: Array, basis: Array, groups: Array, space: Array, out: Array
-) -> float:
-    """Write the basis's values less their groups' means, and return the largest.
-
-    The means are left in `space`, with the groups' sizes.
-    """
-    levels, counts = space[_LEVELS], space[_COUNTS]
-    for g in range(len(space) - _KKT):
-        levels[g] = counts[g] = 0.0
-    for q in range(len(basis)):
-        if groups[q] >= 0:
-            counts[groups[q]] += 1
-            levels[groups[q]] += (values[basis[q]] - levels[groups[q]]) / counts[
-                groups[q]
-            ]
+def _centre(b: _Basis, size: int, r: Pointer, out: Pointer) -> float:
+    """Set the levels, write the basis's residuals less them, and return the largest."""
     largest = 0.0
-    for q in range(len(basis)):
-        out[q] = values[basis[q]] - levels[groups[q]] if groups[q] >= 0 else 0.0
-        largest = max(largest, abs(out[q]))
+    for g in range(-1, b.n_groups):
+        level = count = 0.0
+        for q in range(size):
+            if b.groups[q] == g >= 0:
+                count += 1
+                level += (r[b.members[q]] - level) / count
+        for q in range(size):
+            if b.groups[q] == g:
+                out[q] = r[b.members[q]] - level if count else 0.0
+                largest = max(largest, abs(out[q]))
+        b.levels[max(g, 0)], b.counts[max(g, 0)] = level, count
     return largest
 
 
 @_inner
-def _newton_step(R: Array, stride: int, groups: Array, x: Array, space: Array) -> None:
+def _newton_step(b: _Basis, size: int, x: Pointer) -> None:
     """Overwrite the gradient x with the step that keeps the sums, to the last digit."""
-    y = space[_MULTIPLIERS, : len(space) - _KKT]
-    for g in range(len(y)):
+    y = b.space
+    for g in range(b.n_groups):
         y[g] = 0.0
-    cholesky.solve_kkt(R, stride, groups, x, y, space[_KKT:])
-    for g in range(len(y)):
+    cholesky.solve_kkt(
+        b.R, b.n, size, b.groups, b.n_groups, x, y, pointer(y, b.n_groups)
+    )
+    for g in range(b.n_groups):
         total = count = 0.0
-        for q in range(len(x)):
-            total += x[q] * (groups[q] == g)
-            count += groups[q] == g
-        for q in range(len(x)):
-            x[q] = x[q] - total / count if groups[q] == g else x[q]
+        for q in range(size):
+            if b.groups[q] == g:
+                total, count = total + x[q], count + 1
+        for q in range(size):
+            if b.groups[q] == g:
+                x[q] -= total / count
 
 
 @_inner
 def _worst_violator(
-    r: Array,
-    c: Array,
-    lower: Array,
-    upper: Array,
-    groups: Array,
-    space: Array,
+    b: _Basis,
+    r: Pointer,
+    c: Pointer,
+    lower: Pointer,
+    upper: Pointer,
+    groups: Pointer,
+    is_basic: Pointer,
     least: float,
 ) -> int:
     """Return the variable to join the basis, or -1 if none exceeds `least`."""
     worst = -1
-    for k in range(len(r)):
-        if not space[_IS_BASIC, k]:
-            if not space[_COUNTS, groups[k]]:  # a group's offset needs a basic variable
+    for k in range(b.n):
+        if not is_basic[k]:
+            if not b.counts[groups[k]]:  # a group's offset needs a basic variable
                 return k
-            excess = r[k] - space[_LEVELS, groups[k]]
+            excess = r[k] - b.levels[groups[k]]
             if abs(excess) > least and c[k] != (upper[k] if excess > 0 else lower[k]):
                 worst, least = k, abs(excess)
     return worst
@@ -313,27 +295,21 @@ def solve_bases(blocks: Blocks, x: Array) -> None:
     """Overwrite gradients, laid out like the rows of the factors, with Newton steps."""
     corner = 0
     for p in range(len(blocks.n_rows)):
-        start, n = blocks.starts[p], blocks.starts[p + 1] - blocks.starts[p]
-        stop = start + blocks.n_rows[p]
-        _newton_step(
-            blocks.R[corner:],
-            n,
-            blocks.member_groups[start:stop],
-            x[start:stop],
-            blocks.space,
-        )
-        corner += n * n
+        b = _basis_of(blocks, p, corner)
+        _newton_step(b, blocks.n_rows[p], pointer(x, blocks.starts[p]))
+        corner += b.n * b.n
 
 
 @jit()
 def push(K: Array, starts: Array, x: Array, out: Array) -> None:
     """Write each block times its part of x."""
-    corner = 0
+    row = pointer(K, 0)
     for p in range(len(starts) - 1):
-        own = x[starts[p] : starts[p + 1]]
-        for k in range(len(own)):
+        start, n = starts[p], starts[p + 1] - starts[p]
+        for k in range(start, start + n):
             total = 0.0
-            for first in range(0, len(own), SUM_RUN):
-                total += cholesky.dot(own[first : first + SUM_RUN], K[corner + first :])
-            out[starts[p] + k] = total
-            corner += len(own)
+            for at in range(0, n, SUM_RUN):
+                total += cholesky.dot(
+                    pointer(x, start + at), pointer(row, at), min(SUM_RUN, n - at)
+                )
+            out[k], row = total, pointer(row, n)

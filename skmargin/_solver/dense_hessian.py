@@ -40,8 +40,8 @@ class DenseHessian:
             factor[:: size + 1] += damping + ridge * self._ridge
             if cholesky.factorise(factor, size, size):
                 space = np.empty((self.A.size[0], size + self.A.size[0]))
-                return lambda x, y: cholesky.solve_kkt(
-                    factor, size, self._groups, x, y, space
+                return lambda x, y: cholesky.solve_whole_kkt(
+                    factor, self._groups, x, y, space
                 )
         raise ArithmeticError(
             "The matrix is not positive definite."

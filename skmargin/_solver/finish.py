@@ -86,7 +86,7 @@ def _finish_together(iterate: Iterate, rows: Array, budget: Array) -> Array:
         + precision.EPSILON * iterate.strain
     )
     active_set.search(
-        blocks, r.copy(), found, lower, upper, float(iterate.gram.rank), goals, budget
+        blocks, (r.copy(), found, lower, upper), float(iterate.gram.rank), goals, budget
     )
     settled = blocks.n_rows > 0
 

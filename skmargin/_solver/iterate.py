@@ -148,20 +148,14 @@ class Iterate:
             - self.steps
         )
 
+    @property
+    def _state(self) -> tuple[Array, ...]:
+        return self.t, self.r, self.error, self.c, self.lower, self.upper
+
     def survey(self) -> kkt.Survey:
         """Return each problem's violation, offsets and so on."""
         out, offsets = np.zeros((5, len(self))), np.empty((len(self), self.n_groups))
-        kkt.survey(
-            self.edges,
-            self.t,
-            self.r,
-            self.error,
-            self.c,
-            self.lower,
-            self.upper,
-            out,
-            offsets,
-        )
+        kkt.survey(self.edges, self._state, out, offsets)
         return kkt.Survey(*out, offsets)
 
     def undecided(
@@ -173,8 +167,9 @@ class Iterate:
         """
         slacks, rows = np.empty(len(self)), np.empty(len(self.c), np.intp)
         slacks[:] = np.where(chosen, slack, -1.0)
-        state = self.r, self.error, float(in_doubt), self.c, self.lower, self.upper
-        return rows[: kkt.list_undecided(self.edges, slacks, *state, rows)]
+        return rows[
+            : kkt.list_undecided(self.edges, slacks, self._state, float(in_doubt), rows)
+        ]
 
     def features(self) -> Array | None:
         """Return one problem's rows as vectors whose dot products are K, if they are."""

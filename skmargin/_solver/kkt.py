@@ -5,108 +5,112 @@ from typing import NamedTuple
 import numpy as np
 
 from skmargin._solver.precision import ON_BOUND
-from skmargin._utils.jit import jit
-from skmargin._utils.typing import Array
+from skmargin._utils.jit import jit, pointer
+from skmargin._utils.typing import Array, Pointer
 
 
 class Survey(NamedTuple):
     """Where each problem stands."""
 
-    violation: Array  # taking the residuals as exact
-    at_most: Array  # allowing for their errors
+    at_most: Array  # the violation, allowing for the residuals' errors
     at_least: Array
+    violation: Array  # taking the residuals as exact
     n_free: Array
     signal: Array  # the range of Kc
     offsets: Array
 
 
+@jit(no_cpython_wrapper=True)
+def _extremes(
+    r: Pointer,
+    error: Pointer,
+    trust: float,
+    c: Pointer,
+    lower: Pointer,
+    upper: Pointer,
+    first: int,
+    last: int,
+) -> tuple[float, float]:
+    """Return the largest residual that can rise and the smallest that can fall.
+
+    `trust` times each error is added to the first, and taken from the second.
+    """
+    top, bottom = -np.inf, np.inf
+    for k in range(first, last):
+        doubt = trust * min(error[k], 1e300)
+        top = max(top, r[k] + doubt if c[k] < upper[k] else -np.inf)
+        bottom = min(bottom, r[k] - doubt if c[k] > lower[k] else np.inf)
+    return top, bottom
+
+
 @jit(nogil=False)
-def survey(
-    edges: Array,
-    t: Array,
-    r: Array,
-    error: Array,
-    c: Array,
-    lower: Array,
-    upper: Array,
-    out: Array,
-    offsets: Array,
-) -> None:
+def survey(edges: Array, state: tuple[Array, ...], out: Array, offsets: Array) -> None:
     """Fill in the fields of a `Survey`: `offsets`, and the others as rows of zeros."""
-    n_groups = offsets.shape[1]
+    t, r, error = pointer(state[0], 0), pointer(state[1], 0), pointer(state[2], 0)
+    c, lower, upper = pointer(state[3], 0), pointer(state[4], 0), pointer(state[5], 0)
+    count, n_groups = offsets.shape
     for group in range(len(edges) - 1):
-        top = high_top = low_top = most = -np.inf
-        bottom = low_bottom = high_bottom = least = np.inf
-        n_free, total, broken = 0, 0.0, False
-        for k in range(np.uintp(edges[group]), np.uintp(edges[group + 1])):
-            rises, falls = c[k] < upper[k], c[k] > lower[k]
-            rising, falling = r[k] if rises else -np.inf, r[k] if falls else np.inf
-            doubt = min(error[k], 1e300)
-            top, bottom = max(top, rising), min(bottom, falling)
-            high_top, low_bottom = (
-                max(high_top, rising + doubt),
-                min(low_bottom, falling - doubt),
-            )
-            low_top, high_bottom = (
-                max(low_top, rising - doubt),
-                min(high_bottom, falling + doubt),
-            )
+        first, last, own = (
+            edges[group],
+            edges[group + 1],
+            pointer(out, group // n_groups),
+        )
+        n_free, total, most, least, broken = 0, 0.0, -np.inf, np.inf, False
+        for k in range(first, last):
+            free = (c[k] < upper[k]) & (c[k] > lower[k])
+            n_free, total = n_free + free, total + (r[k] if free else 0.0)
             most, least = max(most, t[k] - r[k]), min(least, t[k] - r[k])
-            n_free += rises & falls
-            total += r[k] if rises & falls else 0.0
             broken |= r[k] != r[k]
-        p = group // n_groups
-        out[0, p] = max(out[0, p], np.inf if broken else top - bottom)
-        out[1, p] = max(out[1, p], np.inf if broken else high_top - low_bottom)
-        out[2, p] = max(out[2, p], low_top - high_bottom)
-        out[3, p] += n_free
-        out[4, p] = max(out[4, p], most - least)
+        top = bottom = 0.0
+        for row in range(3):  # at most, at least, and as measured
+            top, bottom = _extremes(
+                r, error, (1.0, -1.0, 0.0)[row], c, lower, upper, first, last
+            )
+            own[row * count] = max(own[row * count], np.inf if broken else top - bottom)
+        own[3 * count] += n_free
+        own[4 * count] = max(own[4 * count], most - least)
         if n_free:
             offset = total / n_free
         elif top == -np.inf or bottom == np.inf:
             offset = top if top > -np.inf else bottom if bottom < np.inf else 0.0
         else:  # the middle of the range that the conditions allow
             offset = (top + bottom) / 2
-        offsets[p, group % n_groups] = offset
+        pointer(offsets, 0)[group] = offset
 
 
 @jit(nogil=False)
 def list_undecided(
-    edges: Array,
-    slacks: Array,
-    r: Array,
-    error: Array,
-    trust: float,
-    c: Array,
-    lower: Array,
-    upper: Array,
-    out: Array,
+    edges: Array, slacks: Array, state: tuple[Array, ...], trust: float, out: Array
 ) -> int:
     """List the variables that may be free, extreme or in violation; return their count.
 
     A residual may be off by `trust` times its error, and by its problem's slack more. A
     negative slack leaves the problem out.
     """
+    r, error, listed = pointer(state[1], 0), pointer(state[2], 0), pointer(out, 0)
+    c, lower, upper = pointer(state[3], 0), pointer(state[4], 0), pointer(state[5], 0)
     n_groups, count = (len(edges) - 1) // len(slacks), 0
     for group in range(len(edges) - 1):
-        slack = slacks[group // n_groups]
+        slack, first, last = slacks[group // n_groups], edges[group], edges[group + 1]
         if slack < 0:
             continue
-        first, last = np.uintp(edges[group]), np.uintp(edges[group + 1])
-        top, bottom = -np.inf, np.inf
-        for k in range(first, last):
-            doubt = trust * min(error[k], 1e300)
-            top = max(top, r[k] - doubt if c[k] < upper[k] else -np.inf)
-            bottom = min(bottom, r[k] + doubt if c[k] > lower[k] else np.inf)
+        top, bottom = _extremes(r, error, -trust, c, lower, upper, first, last)
         low = min(top if top > -np.inf else bottom, bottom) - slack
         high = max(bottom if bottom < np.inf else top, top) + slack
         for k in range(first, last):
-            doubt = trust * min(error[k], 1e300)
-            out[count] = k
-            count += ((c[k] < upper[k]) & (not r[k] + doubt < low)) | (
-                (c[k] > lower[k]) & (not r[k] - doubt > high)
-            )
+            doubt, listed[count] = trust * min(error[k], 1e300), k
+            rises = (c[k] < upper[k]) & (not r[k] + doubt < low)
+            count += rises | ((c[k] > lower[k]) & (not r[k] - doubt > high))
     return count
+
+
+@jit(no_cpython_wrapper=True, fastmath=False)
+def onto_bounds(value: float, change: float, lower: float, upper: float) -> float:
+    """Return value + change, or the bound that it is within rounding of or beyond."""
+    rounding = ON_BOUND * (abs(value) + abs(change))
+    if value + change + rounding >= upper:
+        return upper
+    return lower if value + change - rounding <= lower else value + change
 
 
 def rebalance(

@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, type_callable
 
 from skmargin._utils.jit_cache import DiskCache
 from skmargin._utils.typing import Array
@@ -36,6 +36,11 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         if _INTERPRETED:
             return _interpreted(function)
         dispatcher: Any = numba.njit(**_DEFAULTS | options)(function)
+        # A constant argument would otherwise get a compilation of its own.
+        template = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda types, keywords: template(
+            tuple(map(numba.types.unliteral, types)), keywords
+        )
         if DiskCache.covers(function):
             dispatcher._cache = DiskCache(function)
         return dispatcher
@@ -65,6 +70,30 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def pointer(array: Any, offset: int) -> Any:
+    """Return array[offset:], which in compiled code is a bare address.
+
+    That has no length and no negative indices. In return it compiles several times
+    faster than a slice, and its loops vectorise.
+    """
+    return array.reshape(-1)[offset:]
+
+
+@type_callable(pointer)
+def _type_pointer(context: Any) -> Any:
+    return lambda array, offset: numba.types.CPointer(array.dtype)
+
+
+@lower_builtin(pointer, numba.types.Any, numba.types.Integer)
+def _generate_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    (kind, index_kind), (address, offset) = signature.args, values
+    if isinstance(kind, numba.types.Array):
+        assert kind.layout == "C"
+        address = context.make_array(kind)(context, builder, address).data
+    offset = context.cast(builder, offset, index_kind, numba.intp)
+    return builder.gep(address, [offset], inbounds=True)
 
 
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
