@@ -76,7 +76,7 @@ class ColumnCache:
             return None
         positions = self._position[ids]
         missing = self._slot[positions] < 0
-        if 2 * np.count_nonzero(missing) > len(ids):
+        if positions.min() < 0 or 2 * np.count_nonzero(missing) > len(ids):
             return None
         out: Array = np.empty((len(ids), len(ids)), self._dtype)
         gather(
