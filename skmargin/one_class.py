@@ -185,7 +185,6 @@ n_features_in_, feature_names_in_
         sums, doubt = self._expansion.quick_sums(X)
         values = sums[:, 0] + self.intercept_[0]
         if doubt is not None and len(close := (~(np.abs(values) > doubt)).nonzero()[0]):
-            values[close] = (
-                self._expansion.sums(take_rows(X, close))[:, 0] + self.intercept_[0]
-            )
+            exact = self._expansion.sums(take_rows(X, close))
+            values[close] = exact[:, 0] + self.intercept_[0]
         return np.where(values >= 0, 1, -1)

@@ -132,7 +132,7 @@ class SupportVectorMachine(KernelModel):
             machines.coefficients[None], distinct, weights
         )
         self._record(X, gram, machines, support, shares)
-        self.n_iter_: Any = max(int(machines.steps[0]), min(self.max_iter != 0, 1))
+        self.n_iter_: Any = max(int(machines.steps[0]), int(self.max_iter != 0))
         return machines
 
     def _record(
@@ -174,6 +174,7 @@ class SupportVectorMachine(KernelModel):
         """Keep the weights if the points were centred, or float64 sums blur them."""
         reach = gram.reach[support]
         blurs = precision.EPSILON * reach.max(initial=0) / (self.tol * precision.SHARP)
+        blurs /= machines.units.min()
         if not (
             gram.centre.any()
             or (np.abs(as_dense(self.dual_coef_)) @ reach).max() * blurs > 1

@@ -45,10 +45,8 @@ class SupportVectorRegressor(RegressorMixin, SupportVectorMachine):
         rules.check_parameters(self, self._rules)
         last_fit = self._last_fit()
         X = self._check_training_rows(X)
-        y, weights = (
-            check_targets(self, y, count_rows(X)),
-            check_weights(sample_weight, count_rows(X)),
-        )
+        y = check_targets(self, y, count_rows(X))
+        weights = check_weights(sample_weight, len(y))
         self._fit_one_machine(X, y, weights, last_fit)
         return self
 
