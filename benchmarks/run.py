@@ -4,6 +4,7 @@ import argparse
 import warnings
 
 import cases
+import models
 import perceptrons
 import scale
 import searches
@@ -18,6 +19,8 @@ SPEED = [
     speed.fit,
     speed.conditioning,
     speed.predict,
+    models.models_fit,
+    models.models_predict,
     searches.search,
     searches.grid,
     speed.whole,
