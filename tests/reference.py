@@ -3,12 +3,17 @@
 from itertools import combinations
 
 import numpy as np
+import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_classification
 
 SOLVERS = ["auto", "cvxopt", "smo"]
 KERNELS = ["linear", "poly", "rbf", "sigmoid"]
+
+needs_longdouble = pytest.mark.skipif(
+    np.finfo(np.longdouble).eps > 1e-18, reason="longdouble is no wider than float64"
+)
 
 
 def dense(X):
@@ -44,6 +49,19 @@ def gram(model, A, B):
         return (A - B.mean(axis=0)) @ (B - B.mean(axis=0)).T
     inner = model.gamma_ * A @ B.T + model.coef0
     return inner**model.degree if model.kernel == "poly" else np.tanh(inner)
+
+
+def extended_gram(kernel, A, B):
+    """Return the values of a `Kernel` in longdouble."""
+    A, B = (X.toarray() if sparse.issparse(X) else X for X in (A, B))
+    A, B = A.astype(np.longdouble), B.astype(np.longdouble)
+    if kernel.kind == "rbf":
+        return np.exp([-kernel.gamma * ((x - B) ** 2).sum(axis=1) for x in A])
+    dots = np.array([(x * B).sum(axis=1) for x in A])
+    if kernel.kind == "linear":
+        return dots
+    inner = kernel.gamma * dots + kernel.coef0
+    return inner**kernel.degree if kernel.kind == "poly" else np.tanh(inner)
 
 
 def pair_duals(model, X, y, weights=None):

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from skmargin._kernels.gram import Filler, Gram
+from skmargin._kernels.stored import refuse_asymmetry
 from skmargin._utils.rows import count_rows, spans, take_rows
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 
 Function = Callable[[Data, Data], Any]
 
-_PROBED_ROWS = 8
+PROBED_ROWS = 8
 _DIAGONAL_BLOCK = 200
-_DISAGREEMENT = 1e-5  # of the largest value; a function may well compute in float32
+_NOISE = 1e-4  # of the largest value; a function may well compute in float32
 
 
 def call(function: Function, left: Data, right: Data) -> Array:
@@ -32,25 +33,30 @@ def call(function: Function, left: Data, right: Data) -> Array:
     return values
 
 
+def changes_alone(function: Function, left: Data, right: Data, expected: Array) -> bool:
+    """Say whether these rows get other values than they did among more rows."""
+    with np.errstate(all="ignore"):
+        try:
+            values = call(function, left, right)
+        except (ValueError, IndexError, ArithmeticError):  # so few rows do not suit it
+            return True
+    return bool(np.abs(values - expected).max() > _NOISE * np.abs(expected).max())
+
+
 def depends_on_context(function: Function, X: Data, rows: Array, block: Array) -> bool:
     """Say whether a few values change when their rows come without the others.
 
-    `block` is the function's answer for all of `rows` against themselves.
+    `block` is the function's answer for all of `rows` against themselves. The probes
+    hold neighbours, as the ends of sorted data may get 0 in any context. They share no
+    row, so they cannot both hold the largest one.
     """
-    few = np.arange(min(_PROBED_ROWS, len(rows) // 2 + 1))
-    others = np.arange(len(rows))[-len(few) - 1 :]
-    with np.errstate(all="ignore"):
-        try:
-            values = call(function, take_rows(X, rows[few]), take_rows(X, rows[others]))
-        except (
-            ValueError,
-            IndexError,
-            ZeroDivisionError,
-        ):  # so few rows do not suit it
+    count = min(PROBED_ROWS, len(rows) // 2)
+    for few in np.arange(count), np.arange(len(rows) - count, len(rows)):
+        others = few[: count * 3 // 4 + 1]
+        probe = take_rows(X, rows[few]), take_rows(X, rows[others])
+        if count and changes_alone(function, *probe, block[np.ix_(few, others)]):
             return True
-    expected = block[np.ix_(few, others)]
-    scale = max(np.abs(expected).max(), np.abs(block.diagonal()).max())
-    return bool(np.abs(values - expected).max() > _DISAGREEMENT * scale)
+    return False
 
 
 class CalledGram(Gram):
@@ -63,7 +69,7 @@ class CalledGram(Gram):
         self._function, self._X = function, X
         self.diagonal, self.reach = np.zeros((2, count_rows(X)))
         for number, part in enumerate(spans(len(used), _DIAGONAL_BLOCK)):
-            block = self._values(used[part], take_rows(X, used[part]))
+            block = self._values(rows := take_rows(X, used[part]), rows)
             self.diagonal[used[part]] = block.diagonal()
             if number == 0:
                 self._check(used[part], block)
@@ -76,11 +82,10 @@ class CalledGram(Gram):
                 f"cache_size above {8 * count_rows(self._X) ** 2 / 2**20:.0f} to have "
                 "it called once on all rows, or settle its parameters beforehand."
             )
-        if np.abs(block - block.T).max() > _DISAGREEMENT * np.abs(block).max():
-            raise ValueError("The kernel is not symmetric: K(x, z) and K(z, x) differ.")
+        refuse_asymmetry(np.abs(block - block.T).max(axis=1), np.abs(block).max(axis=1))
 
-    def _values(self, rows: Array, others: Data) -> Array:
-        values = call(self._function, take_rows(self._X, rows), others)
+    def _values(self, rows: Data, others: Data) -> Array:
+        values = call(self._function, rows, others)
         # Every value that enters a result passes here first, so this is a true bound.
         if (size := np.sqrt(max(values.max(), -values.min()))) > self.reach[0]:
             self.reach[:] = size
@@ -91,4 +96,8 @@ class CalledGram(Gram):
 
     def against(self, columns: Array, dtype: type) -> Filler:
         others = take_rows(self._X, columns)
-        return lambda rows, tile: np.copyto(tile, self._values(rows, others))
+
+        def fill(rows: Array, tile: Array) -> None:
+            tile[:] = self._values(take_rows(self._X, rows), others)
+
+        return fill

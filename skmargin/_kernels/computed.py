@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -41,6 +42,7 @@ class ComputedGram(Gram):
                 self.centre = self.centre * (np.abs(self.centre) > _FAR * spread)
         self._describe_rows()
         self._prepared: dict[type, Any] = {}
+        self._preparing = threading.Lock()  # or each thread would make a copy
         self.used, norms = used, self._norms[used]
         self._largest_norm = largest = float(norms.max(initial=0))
         peak = float(self.reach[used].max(initial=0))
@@ -69,8 +71,9 @@ class ComputedGram(Gram):
         """Return the columns' working form, which is kept for the `used` ones."""
         if columns is not self.used:
             return prepare()
-        if dtype not in self._prepared:
-            self._prepared[dtype] = prepare()
+        with self._preparing:
+            if dtype not in self._prepared:
+                self._prepared[dtype] = prepare()
         return self._prepared[dtype]
 
     @cached_property

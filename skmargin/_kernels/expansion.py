@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
-from skmargin._kernels.called import Function, call
+from skmargin._kernels.called import PROBED_ROWS, Function, call, changes_alone
 from skmargin._kernels.coefficients import Coefficients, weigh
 from skmargin._kernels.gram import LONGEST_CALL, SHARED_WORK
 from skmargin._kernels.kernel import Kernel
@@ -39,18 +40,30 @@ class Expansion(ABC):
         self, X: Data, finish: Callable[[Data], Array], n_jobs: int | None
     ) -> Array:
         """Apply `finish` to chunks of X that suit memory and threads."""
-        n_rows, work = count_rows(X), self.row_work + 1
-        height = int(CHUNK_ENTRIES / (self.row_entries + 1)) + 1
+        n_rows, length = count_rows(X), self._row_length(X)
+        work = self.row_work + length + 1
+        height = int(CHUNK_ENTRIES / (self.row_entries + length + 1)) + 1
         if n_rows <= height and (n_rows * work < SHARED_WORK or n_rows < 8):
             return finish(X)
         efficient = min(_EFFICIENT_ROWS, LONGEST_CALL / work + 16)
         height = int(min(height, max(_CHUNK_WORK / work, efficient)))
+        results: dict[int, Array] = {}  # the first chunk to end shows the shape
+
+        def fill(part: slice) -> None:
+            values = finish(take_rows(X, part))
+            shape = n_rows, *values.shape[1:]
+            if not results:
+                results.setdefault(0, np.empty(shape, values.dtype))
+            results[0][part] = values
+
         with Team(n_jobs) if self.is_threaded else Team(1, limit_blas=False) as team:
             n_chunks = team.size * -(-n_rows // (team.size * height))
-            parts = spans(n_rows, -(-n_rows // n_chunks))
-            return np.concatenate(
-                team.map(lambda part: finish(take_rows(X, part)), parts)
-            )
+            team.map(fill, spans(n_rows, -(-n_rows // n_chunks)))
+        return results[0]
+
+    def _row_length(self, X: Data) -> float:
+        """Return how many numbers of a row of X itself a chunk may copy."""
+        return X.nnz / X.shape[0] if sparse.issparse(X) else 0
 
 
 class FormulaExpansion(Expansion):
@@ -62,7 +75,12 @@ class FormulaExpansion(Expansion):
         )
         self._W, self._mass = W, float(W.masses(gram.reach).max())
         self.row_work = W.n_rows * gram.entry_work + len(W.values) / 4 + 4 * W.n_outputs
-        self.row_entries = W.n_outputs + len(gram.centre) + gram.right.longest_row
+        self.row_entries = W.n_outputs + len(gram.centre)
+
+    def _row_length(self, X: Data) -> float:
+        if self._gram.right.sparse is None or sparse.issparse(X):
+            return super()._row_length(X)
+        return X.shape[1]
 
     def sums(self, X: Data) -> Array:
         gram = self._gram.facing(X)
@@ -96,43 +114,61 @@ class MatrixExpansion(Expansion):
 
 
 class FunctionExpansion(MatrixExpansion):
-    """A Python function of the queries and the `vectors`, called on this thread.
-
-    With `memory`, its values depend on all that it is given. It is then called once,
-    on all queries, if its answer fits in that many bytes.
-    """
+    """A Python function of the queries and the `vectors`, called on this thread."""
 
     is_threaded = False
 
     def __init__(
-        self,
-        function: Function,
-        vectors: Data,
-        W: Coefficients,
-        columns: Array,
-        memory: float | None,
+        self, function: Function, vectors: Data, W: Coefficients, columns: Array
     ) -> None:
         super().__init__(W, columns)
-        self._function, self._vectors, self._memory = function, vectors, memory
+        self._function, self._vectors = function, vectors
         self.row_entries += count_rows(vectors) / 4
 
+    def _row_length(self, X: Data) -> float:
+        return np.prod(X.shape[1:]) / 4 if isinstance(X, np.ndarray) else 0
+
     def sums(self, X: Data) -> Array:
-        if self._memory is None:
-            X = call(self._function, X, self._vectors)
-        return super().sums(X)
+        return super().sums(call(self._function, X, self._vectors))
+
+
+class WholeFunctionExpansion(MatrixExpansion):
+    """A function whose values depend on all the training `rows` that it is given.
+
+    It is called once, on all queries, if its answer fits in `memory` bytes.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        rows: Data,
+        W: Coefficients,
+        support: Array,
+        memory: float,
+    ) -> None:
+        super().__init__(W, support)
+        self._function, self._rows, self._memory = function, rows, memory
 
     def map(
         self, X: Data, finish: Callable[[Data], Array], n_jobs: int | None
     ) -> Array:
-        if self._memory is not None:
-            if (size := 8 * count_rows(X) * count_rows(self._vectors)) > self._memory:
+        row_bytes, results = 8 * count_rows(self._rows), []
+        height = max(int(self._memory / row_bytes), 2 * PROBED_ROWS)
+        for part in (parts := spans(count_rows(X), height)):
+            queries = X if len(parts) == 1 else take_rows(X, part)
+            matrix = call(self._function, queries, self._rows)
+            few = slice(PROBED_ROWS // 2)
+            if len(parts) > 1 and changes_alone(
+                self._function, take_rows(queries, few), self._rows, matrix[few]
+            ):
                 raise ValueError(
-                    "The kernel function's values depend on all the rows that it is "
-                    f"given, and one call on these would take {size / 2**20:.0f} MB. "
-                    "Raise cache_size, or pass fewer rows."
+                    "The kernel function's value for two rows depends on the other "
+                    "rows that it is given, and one call on all of these would take "
+                    f"{row_bytes * count_rows(X) / 2**20:.0f} MB. Raise cache_size."
                 )
-            X = call(self._function, X, self._vectors)
-        return super().map(X, finish, n_jobs)
+            results.append(super().map(matrix, finish, n_jobs))
+            del matrix
+        return np.concatenate(results)
 
 
 class EmptyExpansion(Expansion):
@@ -156,5 +192,5 @@ def expansion_of(
     if kernel.kind == "precomputed":
         return MatrixExpansion(W, support)
     if kernel.needs_all_rows:
-        return FunctionExpansion(kernel.function, vectors, W, support, memory)
-    return FunctionExpansion(kernel.function, vectors, W, np.arange(W.n_rows), None)
+        return WholeFunctionExpansion(kernel.function, vectors, W, support, memory)
+    return FunctionExpansion(kernel.function, vectors, W, np.arange(W.n_rows))

@@ -99,10 +99,12 @@ class LinearExpansion(Expansion):
         is_small = weights.shape[0] * n_outputs <= _DENSE_ENTRIES
         self._weights = np.ascontiguousarray(as_dense(weights)) if is_small else weights
         entries = min(width, 1000)  # of a row; wider ones are nearly always sparse
-        self.row_work, self.row_entries = (
-            entries * (1 + n_outputs / 16),
-            n_outputs + entries / 8,
-        )
+        self.row_work, self.row_entries = entries * (1 + n_outputs / 16), n_outputs
+
+    def _row_length(self, X: Data) -> float:
+        if sparse.issparse(X):
+            return super()._row_length(X)
+        return X.shape[1] / (8 if X.itemsize == 8 and self._layout is None else 1)
 
     def sums(self, X: Data) -> Array:
         if self._layout is not None and sparse.issparse(X):

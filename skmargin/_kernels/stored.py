@@ -17,7 +17,7 @@ from skmargin._utils.jit import jit, read_only
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
 
-_TOLERATED_ASYMMETRY = 1e-3  # of the largest entry
+_TOLERATED_ASYMMETRY = 1e-3  # of a row's largest entry
 _SQUARE = 32
 
 
@@ -118,18 +118,25 @@ def given_gram(matrix: Array, used: Array, team: Team) -> StoredGram:
 
     share_out(team, matrix.size, survey)
     sizes, gaps = np.max(surveys, axis=0)
-    largest, asymmetry = sizes.max(), gaps.max()
-    if asymmetry > _TOLERATED_ASYMMETRY * largest:
-        raise ValueError(
-            "The kernel matrix is not symmetric: K[i, j] and K[j, i] differ by up to "
-            f"{asymmetry:.3g}, and its largest entry is {largest:.3g}. A Gram matrix "
-            "must be symmetric; (K + K.T) / 2 is."
-        )
+    if asymmetry := gaps.max():
+        refuse_asymmetry(gaps[used], sizes[used])
     # |K[i, j]| is at most the smaller of two rows' sizes, and so their geometric mean.
     reach = np.sqrt(np.maximum(sizes + asymmetry, 1e-300))
     gram = StoredGram(matrix, reach, np.sqrt(gaps) * np.sqrt((gaps / reach**2).max()))
-    gram.suits_float32 = 1e-16 < largest < 1e24
+    gram.suits_float32 = 1e-16 < sizes.max() < 1e24
     return gram
+
+
+def refuse_asymmetry(gaps: Array, sizes: Array) -> None:
+    """Refuse more than noise, given each row's largest asymmetry and largest entry."""
+    sizes = np.maximum(sizes, np.median(sizes))  # a row of zeros may be noisy too
+    if (excess := gaps - _TOLERATED_ASYMMETRY * sizes).max() > 0:
+        row = excess.argmax()
+        raise ValueError(
+            "The kernel matrix is not symmetric: K[i, j] and K[j, i] differ by "
+            f"{gaps[row]:.3g}, beside entries of up to {sizes[row]:.3g}. A Gram matrix "
+            "must be symmetric; (K + K.T) / 2 is."
+        )
 
 
 @jit()

@@ -93,7 +93,7 @@ class Decomposition:
     def _steps_for_a_set(self, size: int, set_size: int) -> float:
         """Where a limit will cut the fit short, spend the steps on many sets."""
         if 0 <= self.limits.max_steps < size:
-            return self.limits.max_steps // 32 + 1
+            return self.limits.max_steps // 128 + 1
         return 16 * set_size
 
     def _without_the_decided(self, v: Variables, undecided: Array) -> bool:

@@ -25,6 +25,7 @@ Formulation = Callable[[TrainingSets, Limits], Machines]
 _BATCH_ROWS = 1 << 18  # of all a batch's sets; the solver holds some 30 numbers each
 _SMALL_PAIR = 100  # rows; posing such pairs is itself worth threads
 _WARM_FOLDS_FROM = 5000  # rows; smaller folds share their kernel rows instead
+_CLEAR_GAIN = 0.01  # of a pair's weight; less may be only a fit to its noise
 _SIDES = np.array([1.0, -1.0])
 
 
@@ -74,6 +75,32 @@ def pair_coefficients(layout: Array, class_sizes: Array) -> Coefficients:
     return Coefficients(entries.values, entries.rows, pairs, shape)
 
 
+def _recentre_unfinished(
+    machines: Machines, sets: TrainingSets, limits: Limits
+) -> None:
+    """Move a stopped pair's intercept to where it makes clearly fewer training errors.
+
+    After a few steps the sums rank the rows well, but span far less than the margin.
+    The hinge loss is then least with all rows on one side.
+    """
+    owners = sets.by_row(np.arange(len(machines.steps)))
+    order = np.lexsort((machines.sums, owners))
+    sums, signed = machines.sums[order], (sets.y * sets.weights)[order]
+    # Raising the boundary past a row adds its signed weight to the errors.
+    errors = signed.cumsum()
+    errors -= np.append(0, errors)[sets.edges[owners]]
+    errors[:-1][sums[:-1] == sums[1:]] = errors[sets.edges[1:] - 1] = np.inf
+    last_below = np.lexsort((errors, owners))[sets.edges[:-1].clip(max=len(sums) - 1)]
+    at_present = sets.totals(signed * (sums + machines.intercepts[owners] <= 0))
+    moves = (
+        (machines.steps >= limits.max_steps)
+        & (machines.violations > limits.tol)
+        & (at_present - errors[last_below] > _CLEAR_GAIN * sets.totals(sets.weights))
+    )
+    below = last_below[moves]
+    machines.intercepts[moves] = -(sums[below] + sums[below + 1]) / 2
+
+
 class Calibration(NamedTuple):
     """What probabilities need to know of each distinct row."""
 
@@ -97,14 +124,23 @@ class OneVsOne(NamedTuple):
 
         Also return the slopes and the offsets of their probabilities, if wanted.
         """
-        sizes = pair_sizes(self.class_edges)
+        sizes, team = pair_sizes(self.class_edges), limits.team
         layout = np.zeros((len(self.class_edges) - 2, len(self.ids)))
+        small = len(sizes) * _SMALL_PAIR > len(self.ids) * len(layout)
+        rows = _BATCH_ROWS / (FOLDS if self.calibration else 1)
+        batches = spans_by_cost(sizes, rows / max(team.size, 4) if small else rows)
+        if small and len(batches) > 1:
+            limits = limits._replace(
+                memory=limits.memory / min(len(batches), team.size)
+            )
 
         def fit_batch(numbers: slice) -> tuple[Machines, Array]:
             pairs = Pairs.numbered(numbers, self.class_edges)
             places = pairs.layout_rows, pairs.members
             guess = None if self.guess is None else self.guess[places]
-            machines = self.formulation(self._sets(pairs, 1.0, guess), limits)
+            machines = self.formulation(sets := self._sets(pairs, 1.0, guess), limits)
+            if 0 < limits.max_steps <= machines.steps.max():
+                _recentre_unfinished(machines, sets, limits)
             layout[places] = machines.coefficients
             sigmoids = np.empty((2, 0))
             if self.calibration and not machines.impossible.any():
@@ -114,10 +150,7 @@ class OneVsOne(NamedTuple):
             nothing = np.empty(0)  # for each row; over all pairs that would be much
             return machines._replace(coefficients=nothing, sums=nothing), sigmoids
 
-        small = len(sizes) * _SMALL_PAIR > len(self.ids) * len(layout)
-        rows = _BATCH_ROWS / (FOLDS if self.calibration else 1) / (4 if small else 1)
-        batches = spans_by_cost(sizes, rows)
-        done = list((limits.team.map if small else map)(fit_batch, batches))
+        done = list((team.map if small else map)(fit_batch, batches))
         machines, sigmoids = done[0]
         if len(done) > 1:
             parts, all_sigmoids = zip(*done, strict=True)
