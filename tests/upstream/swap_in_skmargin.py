@@ -1,4 +1,4 @@
-"""A pytest plugin that runs scikit-learn's own SVC and Perceptron tests on our classes.
+"""A pytest plugin that runs scikit-learn's own SVM and Perceptron tests on our classes.
 
 It rebinds the names on import, because parametrisation captures them at collection.
 """
@@ -11,7 +11,7 @@ import pytest
 import sklearn.linear_model
 import sklearn.svm
 
-from skmargin import KernelSVC, PerceptronClassifier
+import skmargin
 
 # Each has a counterpart in tests/test_upstream.py.
 EXCEPTIONS = {
@@ -37,15 +37,19 @@ class Counted:
         return super().__new__(cls)
 
 
-class SVC(Counted, KernelSVC):
-    """Some tests look for this name in messages."""
+def swap_in(module, name, ours):
+    """Give our class scikit-learn's name, which some tests look for in messages."""
+    counted = globals()[name] = type(name, (Counted, ours), {"__module__": __name__})
+    setattr(module, name, counted)
+    return counted
 
 
-class Perceptron(Counted, PerceptronClassifier):
-    """Some tests look for this name in messages."""
-
-
-sklearn.svm.SVC, sklearn.linear_model.Perceptron = SVC, Perceptron
+OURS = {swap_in(sklearn.linear_model, "Perceptron", skmargin.PerceptronClassifier)}
+OURS |= {
+    swap_in(sklearn.svm, name, getattr(skmargin, f"Kernel{name}"))
+    for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
+}
+NAMED = re.compile(rf"\b({'|'.join(kind.__name__ for kind in OURS)})[(,]")
 
 
 def parameters_of(item):
@@ -55,18 +59,16 @@ def parameters_of(item):
 def uses_our_classes(item):
     values = parameters_of(item)
     kinds = {value if inspect.isclass(value) else type(value) for value in values}
-    named = re.search(
-        r"\b(SVC|Perceptron)[(,]", inspect.getsource(item.function).split("\ndef ")[-1]
-    )
+    named = NAMED.search(inspect.getsource(item.function).split("\ndef ")[-1])
     is_rival = any(kind.__module__.startswith("sklearn.svm") for kind in kinds)
-    return bool(kinds & {SVC, Perceptron} or (named and not is_rival))
+    return bool(kinds & OURS or (named and not is_rival))
 
 
 def pytest_collection_modifyitems(items):
     items[:] = filter(uses_our_classes, items)
     for item in items:
         if reason := EXCEPTIONS.get(item.originalname):
-            item.add_marker(pytest.mark.xfail(reason=reason))
+            item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
 
 
 @pytest.fixture(autouse=True)

@@ -57,6 +57,10 @@ def _regression(
         problems = problems._replace(guess=(sets.guess / sets.by_row(unit))[rows])
 
     if nu is None:
+        # Without a tube, both variables could grow at no cost, so the first does all.
+        tubeless = sets.by_row(epsilon == 0)[rows]
+        whole = np.where(signs > 0, room, 0)[tubeless]
+        problems.lower[tubeless], problems.upper[tubeless] = -whole, whole
         found = solve(problems._replace(edges=edges[::2].copy()), limits)
     else:
         totals = nu * C * sets.totals(sets.weights) / 2
