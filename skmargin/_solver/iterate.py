@@ -327,7 +327,7 @@ class Iterate:
             spread = variances[len(variances) // 4] if len(variances) else 1.0
         else:
             K = self.gram.block(
-                self.ids[:: len(self.ids) // 64 + 1], np.float64, self.team
+                self.ids[:: len(self.ids) // 64 + 1].copy(), np.float64, self.team
             )
             distances = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
             spread = distances.mean() or np.abs(K).max() or 1.0
