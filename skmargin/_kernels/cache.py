@@ -10,7 +10,7 @@ from skmargin._utils.rows import spans
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
 
-_WORTH_KEEPING = 1.2  # an entry's work; storing it in fresh memory costs about this
+_WORTH_KEEPING = 2.5  # an entry's work; below it, storing and reading gain little
 _FEWEST_SLOTS = 256
 _KEPT_PANEL_WORK = 6e5  # of a column; its panels are then a copy of some 80 MB
 _TILE_ROWS = 128
@@ -25,13 +25,13 @@ class ColumnCache:
         self._gram, self._dtype, self._team = gram, dtype, team
         self.work = 0.0
         self._position = np.full(len(gram.reach), -1)
-        ids = self._distinct(ids)
-        size = len(ids)
+        given, ids = ids, self._distinct(ids)
+        size, self._has_repeats = len(ids), len(ids) < len(given)
         slots = min(size, int(memory / (size * np.dtype(dtype).itemsize)))
         costly = gram.product_work(size, size) > _WORTH_KEEPING * size**2
-        keeps = costly and slots >= min(size, _FEWEST_SLOTS)
+        self.keeps = costly and slots >= min(size, _FEWEST_SLOTS)
         # Its pages take no memory until they are written.
-        self._memory: Array = np.empty(slots * size * keeps, dtype)
+        self._memory: Array = np.empty(slots * size * self.keeps, dtype)
         self._lay_out(ids)
 
     def _distinct(self, ids: Array) -> Array:
@@ -84,7 +84,9 @@ class ColumnCache:
         )
         if len(rows := missing.nonzero()[0]):
             fresh: Array = np.empty((len(rows), len(ids)), self._dtype)
-            self._gram.against(ids, self._dtype)(ids[rows], fresh)
+            fill = self._gram.against(ids, self._dtype)
+            strips = spans(len(rows), len(rows) // self._team.size + 1)
+            self._team.map(lambda part: fill(ids[rows[part]], fresh[part]), strips)
             out[rows] = fresh
         self.work += out.size + len(rows) * len(ids) * self._gram.entry_work
         return out
@@ -98,6 +100,9 @@ class ColumnCache:
                     self._fetch(self._position[columns[part]]), weights[part], total
                 )
             return total[self._position[rows]]
+        if not self._has_repeats:
+            self.work += self._gram.product_work(len(rows), len(columns))
+            return self._gram.product(rows, columns, weights, self._dtype, self._team)
         distinct = self._distinct(rows)
         self.work += self._gram.product_work(len(distinct), len(columns))
         total = np.empty(len(self._position))

@@ -6,33 +6,37 @@ from typing import Any
 import numpy as np
 
 from skmargin._utils.jit import jit
+from skmargin._utils.typing import Array
 
 # Sharing a batch out.
 THREADED_WORK = 5e5  # a smaller share of a batch is mostly Python, which threads slow
 PART_WORK = 3e7  # shares no larger than this keep the threads busy to the end
 
 # Screening.
-DIRECT_SIZE = 2500  # variables that SMO scans at each step; more go by working sets
+DIRECT_SIZE = 6000  # variables that SMO scans at each step; more go by working sets
+BLOCK_SIZE = 2500  # likewise, where their kernel values have to be computed ahead
 SMALLEST_SET, LARGEST_SET = 256, 1000
+SET_SHARE = 0.01  # of the variables; in a smaller set, scanning them all would dominate
 LARGEST_COPY = 2048  # variables of a shrunk problem whose rows are copied together
+PHASE_PROGRESS = 0.02  # of the violation, at which a shrunk phase ends
 SHRINK_BELOW = 0.7  # of the variables
 SHRINKING_SLACK = 0.05  # keeping a few more rows is cheaper than finding them again
-WORTH_A_BLOCK = 2.0  # an entry's work from which threads should fill a block ahead
-HEALTHY_STEPS = 10  # for each variable; SMO that needs more is crawling
+WORTH_THREADS = 3.0  # an entry's work from which a lone problem's kernel is threaded
 STEP_CEILING, STEP_CEILING_PER_VARIABLE = 2e7, 1000  # where a fit gives up
 MOST_SETBACKS = 4  # rounds in which a violation that looked met was not
 
 # Going past `tol` may cost these shares of the work so far, and SPARE_WORK a batch.
 SHARPENING_SHARE, FINISHING_SHARE = 0.2, 0.3
+NORM_SHARE = 0.02  # for exact residuals behind the norm
 SPARE_WORK = 1e6
 ALWAYS_FINISHED = 2000  # free multipliers that get a factorisation, whatever its share
-GRANTED_PIVOTS = 12  # changes of the active set that come with it
 FINISHING_SLACK = 3e-3  # rows this near the offset, in the range of Kc, may reach it
 BLOCK_ENTRIES = 1 << 19  # of the problems that are finished side by side
 LAPACK_FROM = 24  # rows; a smaller factorisation is quicker without the call
 
 # Interior-point solves.
-PATIENCE = 0.5  # of such a solve's work, SMO gets this much first
+PATIENCE = 0.5  # of such a solve's work, the other methods get this much first
+LIKELY_RANK = 100
 INTERIOR_STEPS, MOST_INTERIOR_STEPS = 18, 120
 LARGEST_BLOCK = 4000  # a larger factorisation would hold up Ctrl-C
 LARGEST_WHOLE = 10_000  # variables that solver="cvxopt" takes
@@ -47,10 +51,33 @@ def screening_work(sizes: Any, entry_work: float) -> Any:
     return 3e3 + 300 * sizes + sizes * sizes * (0.3 + 0.3 * entry_work)
 
 
-def direct_size(memory: float, itemsize: int, shared: bool) -> int:
+def share_of_a_batch(work: Array, n_threads: int) -> tuple[int, float]:
+    """Return how many threads a batch repays, and the work of each of its parts."""
+    total = float(work.sum())
+    n_threads = min(n_threads, len(work), int(total / THREADED_WORK) or 1)
+    n_parts = n_threads * min(1 + int(total / (n_threads * PART_WORK)), 8)
+    return n_threads, 1.000001 * total / n_parts
+
+
+def healthy_steps(sizes: Array) -> Array:
+    """Return the steps beyond which SMO may be crawling."""
+    return 6 * sizes + 500
+
+
+def direct_size(memory: float, itemsize: int, on_demand: bool) -> int:
     """Return the most variables for SMO to take at once, keeping all their rows."""
-    fitting = max(math.sqrt(max(memory, 0) / (1.4 * itemsize)), LARGEST_SET)
-    return int(fitting if shared else min(fitting, DIRECT_SIZE))
+    fitting = math.sqrt(max(memory, 0) / ((1.2 if on_demand else 2.4) * itemsize))
+    return int(min(max(fitting, LARGEST_SET), DIRECT_SIZE if on_demand else BLOCK_SIZE))
+
+
+def finishing_share(violation: Array, tol: Array) -> Array:
+    """Return the share of the screening's work that the finish may spend.
+
+    Short of `tol` it competes with SMO, and the more so the less SMO has achieved.
+    """
+    return np.where(
+        violation <= tol, FINISHING_SHARE, np.minimum(0.7 + 2 * violation, 3)
+    )
 
 
 def block_size(memory: float) -> int:
@@ -81,18 +108,20 @@ def in_python(function: Any) -> Any:
     return getattr(function, "py_func", function)
 
 
-def first_finish_work(size: Any, n_free: Any, entry_work: float) -> Any:
-    """Return the work of a block of this size, and of factorising its free part."""
-    return size * size * (0.7 + entry_work) + in_python(factor_work)(n_free)
+def block_work(size: Array, entry_work: float) -> Array:
+    """Return the work of a symmetric float64 block, and of the passes over it."""
+    return size * size * (1 + entry_work)
 
 
-def granted_work(n_free: Any, entry_work: float) -> Any:
-    """Return what a finish may spend on this many free multipliers in any case."""
-    size = 1.3 * n_free + 20
-    pivots = GRANTED_PIVOTS * in_python(pivot_work)(n_free, size)
-    return (first_finish_work(size, n_free, entry_work) + pivots) * (
-        n_free <= ALWAYS_FINISHED
+def granted_work(n_free: Array, entry_work: float) -> Array:
+    """Return what a finish may spend on this many free multipliers in any case.
+
+    That is a block of 1.3 rows for each, their factor, and a dozen pivots.
+    """
+    work = 2e4 + n_free * (
+        800 + 60 * entry_work + n_free * (15 + 1.7 * entry_work + n_free / 90)
     )
+    return work * (n_free <= ALWAYS_FINISHED)
 
 
 def interior_work(size: Any, rank: float) -> Any:

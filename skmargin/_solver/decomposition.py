@@ -9,6 +9,7 @@ from skmargin._kernels.gram import Gram
 from skmargin._kernels.tiles import Source
 from skmargin._solver import cost
 from skmargin._solver.iterate import Variables
+from skmargin._solver.kkt import extremes
 from skmargin._solver.problem import Limits
 from skmargin._solver.smo import (
     MAX_STEPS,
@@ -20,7 +21,7 @@ from skmargin._solver.smo import (
     WORK,
     run_smo,
 )
-from skmargin._utils.jit import jit
+from skmargin._utils.jit import jit, pointer
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
 
@@ -50,20 +51,28 @@ class Decomposition:
     ) -> None:
         self.gram, self.goal, self.dtype, self.limits = gram, goal, dtype, limits
         self.source, self.team = gram.source(dtype), limits.team
-        self.direct_size = cost.direct_size(
-            limits.memory, np.dtype(dtype).itemsize, False
-        )
         self.cache = ColumnCache(gram, ids, dtype, limits.memory, self.team)
+        self.on_demand = (
+            bool(self.source)
+            and not self.cache.keeps
+            and gram.entry_work < cost.WORTH_THREADS
+        )
+        self.direct_size = cost.direct_size(
+            limits.memory, np.dtype(dtype).itemsize, self.on_demand
+        )
 
-    def descend(self, v: Variables) -> bool:
+    def descend(self, v: Variables, shrunk: bool = False) -> bool:
         """Optimise these variables in place, and say whether they met the target."""
         goal, size = self.goal, len(v.c)
-        working, set_size = np.empty(0, np.intp), cost.SMALLEST_SET
-        undecided, extremes = np.empty(size, np.intp), np.empty(2)
+        least_set = int(
+            np.clip(cost.SET_SHARE * size, cost.SMALLEST_SET, self.direct_size)
+        )
+        working, set_size = np.empty(0, np.intp), least_set
+        undecided, found = np.empty(size, np.intp), np.empty(1)
         while True:
-            count = _scan(v, cost.SHRINKING_SLACK, undecided, extremes)
-            violation = extremes[0]
-            goal[WORK] += 8 * size + self.cache.work
+            count = _scan(v, cost.SHRINKING_SLACK, undecided, found)
+            violation = found[0]
+            goal[WORK] += 5 * size + self.cache.work
             self.cache.work = 0.0
             if violation <= goal[TARGET]:
                 return True
@@ -73,11 +82,14 @@ class Decomposition:
                 or math.isinf(violation)
             ):
                 return False
-            if size <= self.direct_size:
+            shrinks = count < cost.SHRINK_BELOW * size or (
+                count <= self.direct_size and violation < 1
+            )
+            if shrunk and size <= self.direct_size:
                 spare = goal[SPARE_WORK] + cost.SHARPENING_SHARE * goal[WORK] / 2
                 if not self._smo(v, goal[TARGET], math.inf, goal[SHARP], spare):
                     return False
-            elif self.limits.shrinking and count < cost.SHRINK_BELOW * size:
+            elif self.limits.shrinking and shrinks:
                 if not self._without_the_decided(v, undecided[:count].copy()):
                     return False
             else:
@@ -88,7 +100,7 @@ class Decomposition:
                 if not self._smo(inner, target, self._steps_for_a_set(size, set_size)):
                     return False
                 changed = self._apply(v, slice(None), working, inner.c)
-                set_size = min(max(cost.SMALLEST_SET, 2 * changed), cost.LARGEST_SET)
+                set_size = max(least_set, min(2 * changed, cost.LARGEST_SET))
 
     def _steps_for_a_set(self, size: int, set_size: int) -> float:
         """Where a limit will cut the fit short, spend the steps on many sets."""
@@ -99,7 +111,7 @@ class Decomposition:
     def _without_the_decided(self, v: Variables, undecided: Array) -> bool:
         inner = v.take(undecided)
         self.cache.focus(inner.ids, int(np.count_nonzero(inner.c)))
-        reached = self.descend(inner)
+        reached = self.descend(inner, shrunk=True)
         decided = np.ones(len(v.c), bool)
         decided[undecided] = False
         self._apply(v, decided.nonzero()[0], undecided, inner.c)
@@ -142,7 +154,7 @@ class Decomposition:
                 0.5,
                 self.team,
             )
-        elif self.source and gram.entry_work < cost.WORTH_A_BLOCK:
+        elif self.source and gram.entry_work < cost.WORTH_THREADS:
             run_smo(self.source, v, goals, self.dtype, gram.entry_work, self.team)
         else:
             smo_on_block(gram, v, size, goals, self.dtype, self.team)
@@ -167,19 +179,22 @@ def _working_set(v: Variables, last: Array, size: int) -> Array:
 @jit()
 def _scan(v: Variables, slack: float, undecided: Array, out: Array) -> int:
     """Put the violation in out[0], list the undecided variables, and count them."""
-    count, out[0] = 0, 0.0
+    r, c, lower, upper = (
+        pointer(v.r, 0),
+        pointer(v.c, 0),
+        pointer(v.lower, 0),
+        pointer(v.upper, 0),
+    )
+    count, listed, out[0] = 0, pointer(undecided, 0), 0.0
     for group in range(len(v.edges) - 1):
-        first, last = np.uintp(v.edges[group]), np.uintp(v.edges[group + 1])
-        top, bottom = -np.inf, np.inf
-        for k in range(first, last):
-            top = max(top, v.r[k] if v.c[k] < v.upper[k] else -np.inf)
-            bottom = min(bottom, v.r[k] if v.c[k] > v.lower[k] else np.inf)
+        first, last = v.edges[group], v.edges[group + 1]
+        top, bottom = extremes(r, r, 0.0, c, lower, upper, first, last)
         out[0] = max(out[0], top - bottom)
         low, high = min(top, bottom) - slack, max(top, bottom) + slack
         for k in range(first, last):
-            undecided[count] = k
-            count += ((v.c[k] < v.upper[k]) & (v.r[k] >= low)) | (
-                (v.c[k] > v.lower[k]) & (v.r[k] <= high)
+            listed[count] = k
+            count += ((c[k] < upper[k]) & (r[k] >= low)) | (
+                (c[k] > lower[k]) & (r[k] <= high)
             )
     return count
 
@@ -187,13 +202,19 @@ def _scan(v: Variables, slack: float, undecided: Array, out: Array) -> int:
 @jit()
 def _worst_violators(v: Variables, taken: Array, worst: Array, keys: Array) -> None:
     """Fill a min-heap for each group and direction with its most extreme variables."""
-    size = worst.shape[1]
+    size, r, c = worst.shape[1], pointer(v.r, 0), pointer(v.c, 0)
     for heap in range(len(worst)):
-        sign, bound = (1.0, v.upper) if heap % 2 else (-1.0, v.lower)
-        members, values = worst[heap], keys[heap]
-        for k in range(np.uintp(v.edges[heap // 2]), np.uintp(v.edges[heap // 2 + 1])):
-            key = sign * v.r[k] if v.c[k] != bound[k] else -np.inf
-            if key > values[0] and not taken[k]:
+        sign, bound = (
+            1.0 if heap % 2 else -1.0,
+            pointer(v.upper if heap % 2 else v.lower, 0),
+        )
+        members, values = pointer(worst, heap * size), pointer(keys, heap * size)
+        for k in range(v.edges[heap // 2], v.edges[heap // 2 + 1]):
+            key = sign * r[k]
+            if (
+                np.intp(key > values[0]) + np.intp(c[k] != bound[k]) == 2
+                and not taken[k]
+            ):
                 at = 0
                 while 2 * at + 1 < size:
                     child = 2 * at + 1

@@ -16,53 +16,66 @@ def finish(iterate: Iterate, chosen: Array, survey: Survey) -> Array:
 
     That is among the rows near the margin; `certify` has the word on the others.
     """
-    gram, limits = iterate.gram, iterate.limits
-    signal = np.minimum(survey.signal, 1)
-    slack = np.minimum(
-        10 * survey.violation + cost.FINISHING_SLACK * signal,
-        cost.SHRINKING_SLACK * signal,
-    )
-    budget = (
-        cost.FINISHING_SHARE * (iterate.work - iterate.finishing_work)
-        + iterate.spare_work
-        - iterate.finishing_work
-    )
-    n_free = np.minimum(survey.n_free, gram.rank + iterate.n_groups)
-    budget += (survey.violation <= iterate.tol) * cost.granted_work(
-        survey.n_free, gram.entry_work
-    )
-    largest = cost.block_size(limits.memory)
-    if limits.solver == "cvxopt":
-        budget, largest = (
-            budget + cost.interior_work(iterate.sizes, np.inf),
-            cost.LARGEST_WHOLE,
-        )
-
-    for _ in range(2):  # a problem that cannot afford its slack tries without
-        rows = iterate.undecided(chosen, slack)
-        sizes = iterate.runs(rows).sizes
-        first_work = cost.first_finish_work(sizes, n_free, gram.entry_work)
-        affordable = (first_work <= budget) & (sizes <= largest)
-        if (affordable | ~chosen).all():
-            break
-        slack = slack * affordable
-    else:
-        rows, sizes = rows[affordable[iterate.owner[rows]]], sizes * affordable
-
     settled = np.zeros(len(iterate), bool)
-    block_work = sizes * sizes * (0.7 + gram.entry_work)
-    budget = np.minimum(budget - block_work, first_work + 5 * LONGEST_CALL)
+    if not chosen.any():
+        return settled
+    rows, sizes, block_work, budget = _plan(iterate, chosen, survey)
     edges = rows.searchsorted(iterate.starts)
     for part in spans_by_cost(sizes * sizes, cost.BLOCK_ENTRIES):
         if len(own := rows[edges[part.start] : edges[part.stop]]):
             iterate.team.checkpoint()
-            settled[part] = _finish_together(
-                iterate[part], own - iterate.starts[part.start], budget[part]
-            )
+            own = own - iterate.starts[part.start]
+            settled[part] = _finish_together(iterate[part], own, budget[part])
     spent = (block_work + budget) * (sizes > 0)
     iterate.work += spent
     iterate.finishing_work += spent
     return settled
+
+
+def _plan(iterate: Iterate, chosen: Array, survey: Survey) -> tuple[Array, ...]:
+    """Return the rows that each problem can afford, and their count and block's work.
+
+    Also return what is left of the budget, for the search.
+    """
+    entry_work, limits, violation = (
+        iterate.gram.entry_work,
+        iterate.limits,
+        survey.violation,
+    )
+    share = cost.finishing_share(violation, iterate.tol)
+    budget = (
+        share * iterate.work - (1 + share) * iterate.finishing_work + iterate.spare_work
+    )
+    budget += (violation <= iterate.tol) * cost.granted_work(survey.n_free, entry_work)
+    largest = cost.block_size(limits.memory)
+    if limits.solver == "cvxopt":
+        budget += cost.interior_work(iterate.sizes, np.inf)
+        largest = cost.LARGEST_WHOLE
+    n_basic = np.minimum(survey.n_free, iterate.gram.rank + iterate.n_groups)
+    factor_work = cost.in_python(cost.factor_work)(n_basic)
+
+    # Residuals may yet move by several times the violation, and by float32's error.
+    slack = 10 * violation + cost.FINISHING_SLACK * np.minimum(survey.signal, 1)
+    for narrowing in (0.03, 0.0, 0.0):
+        rows = iterate.undecided(chosen, slack)
+        sizes = iterate.runs(rows).sizes
+        block_work = cost.block_work(sizes, entry_work)
+        # Spare rows must leave room for pivots.
+        too_large = (
+            block_work * (1 + (violation > iterate.tol) * (slack > 0)) + factor_work
+            > budget
+        ) | (sizes > largest)
+        if not (too_large := too_large & chosen).any():
+            break
+        slack = np.where(too_large, narrowing * np.minimum(slack, 3), slack)
+    else:
+        rows, sizes = rows[~too_large[iterate.owner[rows]]], sizes * ~too_large
+    return (
+        rows,
+        sizes,
+        block_work,
+        np.minimum(budget - block_work, factor_work + 4 * LONGEST_CALL),
+    )
 
 
 def _finish_together(iterate: Iterate, rows: Array, budget: Array) -> Array:

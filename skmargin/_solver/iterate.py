@@ -41,6 +41,12 @@ class Variables(NamedTuple):
             *(array.take(rows) for array in self[:-1]), rows.searchsorted(self.edges)
         )
 
+    def problems(self, first: int, last: int, n_groups: int) -> "Variables":
+        """Return a view of this range of problems."""
+        edges = self.edges[first * n_groups : last * n_groups + 1]
+        arrays = (array[edges[0] : edges[-1]] for array in self[:-1])
+        return Variables._make((*arrays, edges - edges[0]))
+
 
 class Iterate:
     """Feasible multipliers c and residuals r, with a worst-case bound on r's error.
@@ -79,7 +85,8 @@ class Iterate:
             )
         self.strain = self.totals(terms) / np.maximum(self.sizes, 1)
         self.in_float64 = self.strain > SINGLE_RESOLUTION * self.gram.suits_float32
-        if self.strain.max() > RESOLUTION / 100:
+        self.has_ceiling = self.strain.max() > RESOLUTION / 100
+        if self.has_ceiling:
             self.lower, self.upper = self.lower.copy(), self.upper.copy()
             for p in np.flatnonzero(self.strain > RESOLUTION / 100):
                 self[p]._lower_the_ceiling()
@@ -170,6 +177,10 @@ class Iterate:
         return rows[
             : kkt.list_undecided(self.edges, slacks, self._state, float(in_doubt), rows)
         ]
+
+    def at_ceiling(self) -> Array:
+        """Say where the multipliers have grown past what float64 can resolve."""
+        return self.totals(np.abs(self.c) > self.ceiling[self.owner] / 2) > 0
 
     def features(self) -> Array | None:
         """Return one problem's rows as vectors whose dot products are K, if they are."""

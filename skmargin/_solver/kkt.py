@@ -8,6 +8,8 @@ from skmargin._solver.precision import ON_BOUND
 from skmargin._utils.jit import jit, pointer
 from skmargin._utils.typing import Array, Pointer
 
+_BARRED = 1e305  # keeps a variable out of a scan, without a branch
+
 
 class Survey(NamedTuple):
     """Where each problem stands."""
@@ -20,8 +22,8 @@ class Survey(NamedTuple):
     offsets: Array
 
 
-@jit(no_cpython_wrapper=True)
-def _extremes(
+@jit(no_cpython_wrapper=True, fastmath={"nnan", "nsz"})  # so that it vectorises
+def extremes(
     r: Pointer,
     error: Pointer,
     trust: float,
@@ -37,10 +39,13 @@ def _extremes(
     """
     top, bottom = -np.inf, np.inf
     for k in range(first, last):
-        doubt = trust * min(error[k], 1e300)
-        top = max(top, r[k] + doubt if c[k] < upper[k] else -np.inf)
-        bottom = min(bottom, r[k] - doubt if c[k] > lower[k] else np.inf)
-    return top, bottom
+        value, doubt = r[k], trust * min(error[k], 1e300)
+        top = max(top, value + doubt - _BARRED * (c[k] >= upper[k]))
+        bottom = min(bottom, value - doubt + _BARRED * (c[k] <= lower[k]))
+    return (
+        top if top > -_BARRED / 2 else -np.inf,
+        bottom if bottom < _BARRED / 2 else np.inf,
+    )
 
 
 @jit(nogil=False)
@@ -63,7 +68,7 @@ def survey(edges: Array, state: tuple[Array, ...], out: Array, offsets: Array) -
             broken |= r[k] != r[k]
         top = bottom = 0.0
         for row in range(3):  # at most, at least, and as measured
-            top, bottom = _extremes(
+            top, bottom = extremes(
                 r, error, (1.0, -1.0, 0.0)[row], c, lower, upper, first, last
             )
             own[row * count] = max(own[row * count], np.inf if broken else top - bottom)
@@ -94,7 +99,7 @@ def list_undecided(
         slack, first, last = slacks[group // n_groups], edges[group], edges[group + 1]
         if slack < 0:
             continue
-        top, bottom = _extremes(r, error, -trust, c, lower, upper, first, last)
+        top, bottom = extremes(r, error, -trust, c, lower, upper, first, last)
         low = min(top if top > -np.inf else bottom, bottom) - slack
         high = max(bottom if bottom < np.inf else top, top) + slack
         for k in range(first, last):

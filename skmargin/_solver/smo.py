@@ -13,9 +13,14 @@ import numpy as np
 from skmargin._kernels.gram import LONGEST_CALL
 from skmargin._kernels.simd import LANES, ROWS
 from skmargin._kernels.tiles import Source, add_rows, fill, pack
-from skmargin._solver.cost import LARGEST_COPY, SHARPENING_SHARE, step_work
+from skmargin._solver.cost import (
+    LARGEST_COPY,
+    PHASE_PROGRESS,
+    SHARPENING_SHARE,
+    step_work,
+)
 from skmargin._solver.iterate import Variables
-from skmargin._solver.kkt import onto_bounds
+from skmargin._solver.kkt import extremes, onto_bounds
 from skmargin._solver.precision import FAINTEST_SIGNAL, ON_BOUND
 from skmargin._utils.jit import jit, pointer
 from skmargin._utils.threads import Team
@@ -158,20 +163,26 @@ def _solve_some(
             n,
             period,
         )
-        length, deadline, travel, fetching = n / 4 + 64, -1.0, 0.0, 0.0
+        length, deadline, travel, before = n / 4 + 64, -1.0, 0.0, goal[WORK]
         while True:
-            violation, signal, m, unit = _begin_phase(problem, phase, slots)
+            violation, m, unit = _begin_phase(problem, phase, slots)
             work, target, left = goal[WORK], goal[TARGET], goal[MAX_STEPS] - goal[STEPS]
-            allowed = min(goal[MAX_WORK], 2 * LONGEST_CALL + fetching)
+            allowed, paused = goal[MAX_WORK], work - before > LONGEST_CALL
             if violation <= target:
                 if deadline < 0:
-                    deadline = work * (1 + SHARPENING_SHARE) + goal[SPARE_WORK]
-                target = min(target, goal[SHARP] * signal)
+                    spare = SHARPENING_SHARE * work + goal[SPARE_WORK]
+                    deadline = work + min(spare, 3 * LONGEST_CALL)
+                target = min(target, goal[SHARP] * _signal(problem))
                 allowed, left = deadline, left / 2
-            limit = int(min(min(length, left), (allowed - work) / step_work(m)))
-            if limit < 1 or not target < violation < np.inf:
+            paused &= deadline < 0
+            limit = int(
+                min(min(length, left), min(allowed - work, LONGEST_CALL) / step_work(m))
+            )
+            if paused or limit < 1 or not target < violation < np.inf:
                 break
 
+            # The variables set aside may come into violation, so look at them in time.
+            enough = max(0.98 * target, PHASE_PROGRESS * violation * (m < n))
             index_bits = 1
             while index_bits < m:
                 index_bits = 2 * index_bits + 1
@@ -179,7 +190,8 @@ def _solve_some(
             # Each step chooses i and then j, and either may need its row fetched.
             i, k, row_i, row_j, widest = -1, 0, phase.diagonal, phase.diagonal, 0.0
             step = shift = real(0)
-            while taken < limit and idle < n_groups:
+            most_rows = fetched + LONGEST_CALL / (period * entry_work) + 2 * ROWS
+            while taken < limit and idle < n_groups and held[3] < most_rows:
                 if i < 0:
                     last, turn = turn, turn + 1 if turn + 1 < n_groups else 0
                     k = _update_and_choose(
@@ -198,7 +210,7 @@ def _solve_some(
                     k, widest = _choose_partner(
                         phase, turn, i, row_i, real(unit), index_bits
                     )
-                    k = k if widest > 0.98 * target else -1
+                    k = k if widest > enough else -1
                 if k < 0:
                     i, idle = -1, idle + 1
                     continue
@@ -256,7 +268,7 @@ def _solve_some(
                 problem, listed, moves, count, pushed, reach * (taken == limit)
             )
             computed = (held[3] - fetched) * period * entry_work
-            travel, fetching = travel + moved + 1e-300 * count, fetching + computed
+            travel += moved + 1e-300 * count
             goal[STEPS] += taken
             goal[WORK] += (
                 taken * step_work(m)
@@ -270,7 +282,9 @@ def _solve_some(
         travelled = pointer(v.travel, start)
         for k in range(n):
             travelled[k] += travel
-        spent += goal[WORK] + 1000
+        if paused:
+            return p
+        spent += goal[WORK] - before + 1000
     return len(goals)
 
 
@@ -296,24 +310,20 @@ def _hold_rows(ids: Pointer, start: int, n: int, held: Pointer, slots: Pointer) 
 @_exactly
 def _begin_phase(
     v: _Problem, phase: _Phase, slots: Pointer
-) -> tuple[float, float, int, float]:
+) -> tuple[float, int, float]:
     """Load the undecided variables, or all if few are decided.
 
-    Return the violation, the range of Kc within limits, how many variables are active,
-    and a factor that brings their kernel values to size 1.
+    Return the violation, how many are active, and a factor that brings their kernel
+    values to size 1.
     """
     r, c, lower, upper, members = v.r, v.c, v.lower, v.upper, phase.members
-    violation, most, least, m, everyone = 0.0, -np.inf, np.inf, 0, False
+    violation, m, everyone = 0.0, 0, False
     phase.edges[0] = 0
     for _ in range(2):
         m = 0
         for group in range(v.n_groups):
             first, last = v.edges[group] - v.edges[0], v.edges[group + 1] - v.edges[0]
-            top, bottom = -np.inf, np.inf
-            for k in range(first, last):
-                top = max(top, r[k] if c[k] < upper[k] else -np.inf)
-                bottom = min(bottom, r[k] if c[k] > lower[k] else np.inf)
-                most, least = max(most, v.t[k] - r[k]), min(least, v.t[k] - r[k])
+            top, bottom = extremes(r, r, 0.0, c, lower, upper, first, last)
             violation = max(violation, top - bottom)
             middle = (top + bottom) / 2 if top - bottom > -np.inf else 0.0
             for k in range(first, last):
@@ -337,12 +347,16 @@ def _begin_phase(
             slots[own - v.period * (own >= v.period)] >= 0
         )
         scale = max(scale, abs(v.diagonal[own]))
-    return (
-        violation,
-        min(max(most - least, FAINTEST_SIGNAL), 1.0),
-        m,
-        1 / scale if scale > 1e-300 else 1.0,
-    )
+    return violation, m, 1 / scale if scale > 1e-300 else 1.0
+
+
+@_exactly
+def _signal(v: _Problem) -> float:
+    """Return the range of Kc, within the limits that a target may shrink by."""
+    most, least = -np.inf, np.inf
+    for k in range(v.size):
+        most, least = max(most, v.t[k] - v.r[k]), min(least, v.t[k] - v.r[k])
+    return min(max(most - least, FAINTEST_SIGNAL), 1.0)
 
 
 # The scans are branch-free, so that LLVM vectorises them. An arg-max is one integer

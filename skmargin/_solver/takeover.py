@@ -8,8 +8,48 @@ import numpy as np
 from skmargin._solver import cost, precision
 from skmargin._solver.interior import interior_point
 from skmargin._solver.iterate import Iterate
+from skmargin._solver.kkt import Survey
 from skmargin._solver.low_rank import pivoted_factor
 from skmargin._utils.typing import Array
+
+
+class Takeovers:
+    """The interior-point solves of a batch."""
+
+    def __init__(self, iterate: Iterate) -> None:
+        self._iterate = iterate
+        self._begun: dict[int, Takeover] = {}
+
+    def _of(self, p: int) -> "Takeover":
+        return self._begun.get(p) or self._begun.setdefault(
+            p, Takeover(self._iterate[p])
+        )
+
+    def run_due(self, crawling: Array, stuck: Array, survey: Survey) -> bool:
+        """Take over those of the crawling problems that are due; say if any were."""
+        iterate = self._iterate
+        # Any kernel may turn out to have a low rank.
+        least = cost.interior_work(
+            survey.n_free, min(iterate.gram.rank, cost.LIKELY_RANK)
+        )
+        candidates = crawling & (stuck | (iterate.work >= cost.PATIENCE * least))
+        return (
+            sum(self._of(p).run_if_due(stuck[p]) for p in candidates.nonzero()[0]) > 0
+        )
+
+    def solve_whole(self, chosen: Array) -> Array:
+        """Solve the chosen problems on all their rows; say which could take no step."""
+        steps = self._iterate.steps.copy()
+        for p in (chosen & (self._iterate.steps_left > 0)).nonzero()[0]:
+            self._of(p).run_whole()
+        return self._iterate.steps == steps
+
+    def exhausted(self) -> Array:
+        """Say which problems have had all their rows solved for, and then refined."""
+        done = np.zeros(len(self._iterate), bool)
+        for p, takeover in self._begun.items():
+            done[p] = takeover.exhausted > 1 + (self._iterate.limits.solver == "cvxopt")
+        return done
 
 
 class Takeover:
@@ -28,31 +68,49 @@ class Takeover:
 
     @property
     def _rank(self) -> float:
-        if self._features is not None:
-            return self._features.shape[1]
-        return math.inf if self._factor is None else self._factor.shape[1]
+        """The columns of the factor that is at hand, or that is sure to be found."""
+        V = self._factor if self._features is None else self._features
+        if V is not None:
+            return V.shape[1]
+        gram, memory = self.problem.gram, self.problem.limits.memory
+        fits = gram.rank < min(
+            memory / (12 * len(self.problem.c)), len(self.problem.c) / 2
+        )
+        return (
+            gram.rank
+            if fits and gram.is_definite and self._columns_tried <= gram.rank
+            else math.inf
+        )
 
-    def run_if_due(self, stuck: bool) -> None:
-        """Take over once SMO has spent a share of what that costs, or is `stuck`."""
+    def run_if_due(self, stuck: bool) -> bool:
+        """Take over once the others have spent a share of the cost, or are `stuck`."""
         problem = self.problem
         n_undecided, spent = (
             len(problem.undecided()),
             float(problem.work[0]) - self._work,
         )
-        if self._features is None:
+        if math.isinf(self._rank):
             self._seek_factor(self._next_size(n_undecided), spent, stuck)
-        size = self._next_size(n_undecided)
-        V = self._factor if self._features is None else self._features
-        if V is None or (
-            V.shape[1] > max(size, 256)
-            and problem.strain[0] < precision.RESOLUTION / 100
+        size, rank = self._next_size(n_undecided), self._rank
+        if rank > max(size, cost.SMALLEST_SET) and (
+            math.isinf(rank) or problem.strain[0] < precision.RESOLUTION / 100
         ):
-            V, size = None, min(size, cost.block_size(problem.limits.memory))
-        work = float(cost.interior_work(size, self._rank))
-        if stuck or spent >= 0.99 * cost.PATIENCE * work:
-            self._run(size, V, math.inf)
-            problem.work += work
-            self._work = float(problem.work[0])
+            size, rank = min(size, cost.block_size(problem.limits.memory)), math.inf
+        work = float(cost.interior_work(size, rank))
+        if not stuck and spent < cost.PATIENCE * work:
+            return False
+        if rank < math.inf and self._features is None and self._factor is None:
+            self._factor, self._columns_tried = (
+                pivoted_factor(problem, int(rank) + 1),
+                int(rank) + 1,
+            )
+            if self._factor is None:
+                return False
+        V = self._factor if self._features is None else self._features
+        self._run(size, V if rank < math.inf else None, math.inf)
+        problem.work += work
+        self._work = float(problem.work[0])
+        return True
 
     def run_whole(self) -> None:
         """Solve on all rows, counting the steps. The first solve gets the Gram matrix."""
@@ -102,8 +160,7 @@ class Takeover:
         columns = min(
             size // 2, cost.affordable_rank(n_rows, work / 4, problem.limits.memory)
         )
-        wanted = problem.gram.rank + 1 if problem.gram.rank < columns else columns
-        if self._factor is None and wanted > 2 * self._columns_tried:
+        if self._factor is None and columns > 2 * self._columns_tried:
             self._factor, self._columns_tried = (
                 pivoted_factor(problem, columns),
                 columns,
