@@ -11,6 +11,7 @@ from skmargin._utils.typing import Array, Pointer
 
 BUILT_IN = ("linear", "poly", "rbf", "sigmoid")
 LINEAR, POLY, RBF, SIGMOID = range(4)
+DISTANCE = 4  # no kernel: it is to RBF what LINEAR is to POLY
 _LOG2_E = 1 / math.log(2)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from skmargin._kernels.computed import ComputedGram
 from skmargin._kernels.dense import packed_filler, panel_of, point_source
-from skmargin._kernels.formula import LINEAR, RBF, Formula, apply_formula
+from skmargin._kernels.formula import DISTANCE, LINEAR, RBF, Formula, apply_formula
 from skmargin._kernels.gram import ROUNDOFF, Filler
 from skmargin._kernels.points import Points
 from skmargin._utils.jit import jit, pointer
@@ -96,7 +96,7 @@ def _add_sparse_part(
             first, last = column_edges[place], column_edges[place + np.uintp(1)]
             for other in range(np.uintp(first), np.uintp(last)):
                 dots[np.uintp(positions[other])] += value * others[other]
-        if formula.kind == RBF:
+        if formula.kind == RBF or formula.kind == DISTANCE:
             own, extra = own_norms[row], unseen[row]
             for j in range(len(dots)):
                 dots[j] = own + norms[j] - 2 * dots[j]

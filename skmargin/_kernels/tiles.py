@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skmargin._kernels.formula import RBF, Formula, apply_formula
+from skmargin._kernels.formula import DISTANCE, LINEAR, RBF, Formula, apply_formula
 from skmargin._kernels.simd import LANES, ROWS, measure
 from skmargin._utils.jit import jit, pointer, read_only
 from skmargin._utils.typing import Array, Pointer
 
-STORED = -1  # in place of a formula's kind
 SUM_RUN = 128  # a product's terms are summed in runs, for a smaller rounding bound
 
 _NO_DOUBLE, _NO_SINGLE = read_only(np.empty(0)), read_only(np.empty(0, np.float32))
@@ -21,7 +20,7 @@ def run_depth(n_terms: Any) -> Any:
 
 
 class Source(NamedTuple):
-    """Points with a formula, or a stored Gram matrix.
+    """Points with a formula, or without a `centre`, their stored measures.
 
     The matrix is flat in `double` or in `single`, so that both share one compilation.
     A point is loaded as (x - centre) * scale, and measured as `subtract` says.
@@ -43,12 +42,13 @@ class Source(NamedTuple):
         flat = X.reshape(-1)
         flat.flags.writeable = False
         both = (flat, _NO_SINGLE) if X.itemsize == 8 else (_NO_DOUBLE, flat)
-        return cls(*both, centre, X.shape[1], scale, formula.kind == RBF, formula)
+        subtract = formula.kind in (RBF, DISTANCE)
+        return cls(*both, centre, X.shape[1], scale, subtract, formula)
 
     @classmethod
     def of_matrix(cls, matrix: Array) -> "Source":
         """Describe kernel values in memory."""
-        return cls.of_points(matrix, Formula(STORED, 0.0, 0.0, 0), np.empty(0))
+        return cls.of_points(matrix, Formula(LINEAR, 0.0, 0.0, 0), np.empty(0))
 
     def panel(self, n_points: int, dtype: type) -> Array:
         """Return space for this many packed points."""
@@ -99,7 +99,7 @@ def fill(
 
     `out` needs room for ROWS rows of whole groups, and then for ROWS points.
     """
-    if source.formula.kind == STORED:
+    if len(source.centre) < source.width:
         for i in range(n_rows):
             own = pointer(out, i * stride)
             if len(source.double):
@@ -110,6 +110,7 @@ def fill(
                 narrow = pointer(source.single, rows[i] * source.width)
                 for j in range(n_columns):
                     own[j] = narrow[columns[j]]
+            apply_formula(source.formula, own, n_columns)
         return
     groups, loaded = (n_columns + LANES - 1) // LANES, pointer(out, ROWS * stride)
     _load(source, rows, n_rows, loaded, False)
