@@ -59,6 +59,7 @@ n_features_in_, feature_names_in_
     array([ 1,  1, -1])
     """
 
+    _rules = RULES
     _is_centred = False  # the origin is part of the model
 
     def __init__(
@@ -113,7 +114,7 @@ n_features_in_, feature_names_in_
         self : KernelOneClassSVM
             The fitted estimator.
         """
-        rules.check_parameters(self, RULES)
+        rules.check_parameters(self, self._rules)
         last_fit = self._last_fit()
         X = self._check_training_rows(X)
         weights = check_weights(sample_weight, count_rows(X))

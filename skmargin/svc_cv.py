@@ -16,12 +16,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmargin._search.base import make_splits
 from skmargin._search.dispatch import run_study
-from skmargin._search.evaluation import TEST, Study
 from skmargin._search.grid import make_grid, parameters_on_edge
 from skmargin._search.pipelines import Arguments
 from skmargin._search.results import cv_results, report_failures
 from skmargin._search.rows import length
 from skmargin._search.scoring import Scoring
+from skmargin._search.study import TEST, Study
 from skmargin._utils import parameters as rules
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import (

@@ -14,10 +14,10 @@ from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import process_routing
 
 from skmargin._search.dispatch import run_study
-from skmargin._search.evaluation import TEST, TRAIN, Study
 from skmargin._search.results import cv_results, metric_names, report_failures
 from skmargin._search.rows import length
 from skmargin._search.scoring import Scoring
+from skmargin._search.study import TEST, TRAIN, Study
 from skmargin._utils import parameters as rules
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import all_or_nothing, forget_fit

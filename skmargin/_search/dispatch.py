@@ -9,9 +9,10 @@ from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
-from skmargin._search.evaluation import Study, evaluate, evaluate_ordinary
+from skmargin._search.evaluation import evaluate, evaluate_ordinary
 from skmargin._search.plan import OrdinaryTask, Task, plan, split_by_kernel
 from skmargin._search.results import Outcome, Outcomes
+from skmargin._search.study import Study
 from skmargin._utils.progress import progress
 from skmargin._utils.threads import Team, thread_count
 
@@ -42,7 +43,7 @@ def run_study(
             remote += [part for task in tasks for part in split_by_kernel(task)]
         elif tasks:
             # Unlike joblib's threads, a team lends idle ones to the running tasks.
-            with Team(min(thread_count(n_jobs), thread_count(-1))) as team:
+            with _team(tasks, n_jobs) as team:
                 for part in team.map(
                     lambda t: evaluate(study, t, team, advance), tasks
                 ):
@@ -50,6 +51,13 @@ def run_study(
         if remote:
             outcomes |= _run_on_workers(study, remote, n_jobs, pre_dispatch, advance)
     return [outcomes[point, k] for point in range(len(points)) for k in range(n_folds)]
+
+
+def _team(tasks: list[Task], n_jobs: int | None) -> Team:
+    """Keep a user's kernel function on the calling thread, as a fit does."""
+    if any(callable(one.kernel) for task in tasks for one in task.models.values()):
+        return Team(1, limit_blas=False)
+    return Team(min(thread_count(n_jobs), thread_count(-1)))
 
 
 def _run_on_workers(
@@ -88,5 +96,5 @@ def _run_task(
         return number, evaluate_ordinary(study, task)
     # A worker that runs its tasks on threads, as Dask's do, has one for each core.
     alone = threading.current_thread() is threading.main_thread()
-    with Team(None if alone else 1) as team:
+    with _team([task], None if alone else 1) as team:
         return number, evaluate(study, task, team, lambda amount: None)

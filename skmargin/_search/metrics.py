@@ -110,6 +110,10 @@ def _roc_auc(truth: Array, values: Array, weights: Array | None) -> Array:
     return np.array(areas)
 
 
+def _squared_error(y: Array, predicted: Array, weights: Array | None) -> Array:
+    return _mean((y - predicted) ** 2, weights)
+
+
 def _r2(y: Array, predicted: Array, weights: Array | None) -> Array | None:
     factors = 1.0 if weights is None else weights
     total = (factors * (y - _mean(y, weights)) ** 2).sum()
@@ -128,8 +132,6 @@ _CLASSIFICATION: dict[str, Callable[..., Array]] = {
 _REGRESSION: dict[str, Callable[..., Array | None]] = {
     "r2": _r2,
     "neg_mean_absolute_error": lambda y, guess, w: -_mean(abs(y - guess), w),
-    "neg_mean_squared_error": lambda y, guess, w: -_mean((y - guess) ** 2, w),
-    "neg_root_mean_squared_error": lambda y, guess, w: (
-        -np.sqrt(_mean((y - guess) ** 2, w))
-    ),
+    "neg_mean_squared_error": lambda *data: -_squared_error(*data),
+    "neg_root_mean_squared_error": lambda *data: -np.sqrt(_squared_error(*data)),
 }

@@ -1,7 +1,7 @@
 """Decide which points of a search share their work."""
 
 import copy
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sklearn import get_config
@@ -9,12 +9,16 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from skmargin._kernels.kernel import Kernel
+from skmargin._search.batch import FORMULATIONS
 from skmargin._search.pipelines import first_step, is_pipeline, last_step
+from skmargin._utils import parameters as rules
 from skmargin.kernel_perceptron import KernelPerceptronClassifier
-from skmargin.svc import KernelSVC
 
 # Their subclasses may fit or predict in other ways, and so get ordinary fits.
-_KERNEL_ESTIMATORS = (KernelSVC, KernelPerceptronClassifier)
+_KERNEL_ESTIMATORS = (*FORMULATIONS, KernelPerceptronClassifier)
+_OF_KERNEL = ("gamma", "degree", "coef0", "kernel_params")
+_FREE = ("C", "epsilon", "nu", "class_weight")  # these all share one kernel
 
 
 class Task(NamedTuple):
@@ -24,6 +28,7 @@ class Task(NamedTuple):
     pairwise: bool
     models: dict[int, Any]  # each point's unfitted last step
     folds: list[int]
+    families: Sequence[list[list[int]]] = ()  # see `_families`
 
 
 class OrdinaryTask(NamedTuple):
@@ -58,25 +63,56 @@ def plan(
         pairwise = base.is_pairwise(model)
         task = Task(base.estimator, pairwise, {}, folds)
         groups.setdefault((base.earlier, pairwise), task).models[point] = model
+    tasks = [task._replace(families=_families(task.models)) for task in groups.values()]
     if is_pipeline(estimator):
-        return [t._replace(folds=[k]) for t in groups.values() for k in folds], ordinary
-    return list(groups.values()), ordinary
+        tasks = [task._replace(folds=[k]) for task in tasks for k in folds]
+    return tasks, ordinary
 
 
 def split_by_kernel(task: Task) -> list[Task]:
     """Divide a task among workers, unless that would repeat earlier steps."""
     if is_pipeline(task.estimator):
         return [task]
-    parts: dict[Hashable, dict[int, Any]] = {}
-    for point, model in task.models.items():
-        parts.setdefault(kernel_key(model), {})[point] = model
-    return [task._replace(models=models) for models in parts.values()]
+    groups = [group for family in task.families for group in family]
+    shared = {point for group in groups for point in group}
+    parts: list[Any] = [([point], []) for point in task.models if point not in shared]
+    return [
+        task._replace(models={at: task.models[at] for at in points}, families=families)
+        for points, families in [(group, [[group]]) for group in groups] + parts
+    ]
 
 
-def kernel_key(model: Any) -> Hashable:
-    """Return a key that is equal for models with one kernel."""
-    names = ("kernel", "gamma", "degree", "coef0", "kernel_params")
-    return settings_key((name, getattr(model, name)) for name in names)
+def _families(models: dict[int, Any]) -> list[list[list[int]]]:
+    """Group the points that can be solved together.
+
+    A family's points differ only in their kernel's settings and the `_FREE` ones. It
+    holds a group of points for each kernel.
+    """
+    families: dict[Any, dict[Hashable, list[int]]] = {}
+    for point, model in models.items():
+        if _can_share(model):
+            settings = {k: v for k, v in vars(model).items() if k not in _FREE}
+            kernel = settings_key([(name, settings.pop(name)) for name in _OF_KERNEL])
+            family = families.setdefault(
+                (type(model), settings_key(settings.items())), {}
+            )
+            family.setdefault(kernel, []).append(point)
+    return [list(family.values()) for family in families.values()]
+
+
+def _can_share(model: Any) -> bool:
+    """Say whether a fit's result is the one optimum, whatever path leads there."""
+    if type(model) not in FORMULATIONS:
+        return False
+    try:
+        rules.check_parameters(model, model._rules)
+    except ValueError:
+        return False
+    if getattr(model, "break_ties", False) and model.decision_function_shape == "ovo":
+        return False
+    formula = Kernel(model.kernel, 1.0, model.coef0, model.degree, None).formula
+    is_convex = formula is None or formula.is_definite
+    return is_convex and model.max_iter < 0 and model.solver != "cvxopt"
 
 
 def settings_key(settings: Iterable[tuple[str, Any]]) -> Hashable:

@@ -7,6 +7,7 @@ from numbers import Number
 from traceback import format_exc
 from typing import Any
 
+from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import process_routing
@@ -36,6 +37,7 @@ class Scoring:
             self.scorers = {
                 name: check_scoring(estimator, one) for name, one in self.given.items()
             }
+        self.needs_estimator = not all(map(self.needs_only_responses, self.scorers))
         self.params: dict[str, dict[str, Any]] = {name: {} for name in self.scorers}
         self._weights_are_optional = False
         self._default_method = estimator.score if self.is_default else None
@@ -59,6 +61,12 @@ class Scoring:
             else:
                 notes.append(self._unweighted(name))
         return notes
+
+    def metric_names(self, model: Any) -> dict[str, str]:
+        """Return scikit-learn's names for those scorers of this model that have one."""
+        if self.is_default:
+            return {"score": "accuracy" if is_classifier(model) else "r2"}
+        return {name: one for name, one in self.given.items() if isinstance(one, str)}
 
     def needs_only_responses(self, name: str) -> bool:
         """Whether a scorer does no more than pass predictions to a metric."""
