@@ -24,6 +24,11 @@ def column(values):
     return np.array(values, dtype=float)[:, None]
 
 
+def values(model, X):
+    """Return a model's real-valued output, be it a classifier or a regressor."""
+    return getattr(model, "decision_function", model.predict)(X)
+
+
 def blobs(rows=120, features=5, classes=2, seed=0):
     return make_classification(
         rows,

@@ -14,14 +14,18 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import blobs
+from reference import blobs, values
 from sklearn.base import clone
 from threadpoolctl import threadpool_info
 
 from skmargin import (
+    KernelNuSVC,
+    KernelNuSVR,
+    KernelOneClassSVM,
     KernelPerceptronClassifier,
     KernelSVC,
     KernelSVCCV,
+    KernelSVR,
     PerceptronClassifier,
 )
 from skmargin._utils import blas, threads
@@ -241,6 +245,10 @@ def interrupt(call):
         (KernelSVC(C=100, n_jobs=2), 90_000),
         (KernelSVC(solver="cvxopt", n_jobs=2), 4500),
         (KernelSVCCV(n_jobs=2), 20_000),
+        (KernelNuSVC(n_jobs=2), 90_000),
+        (KernelSVR(n_jobs=2), 90_000),
+        (KernelNuSVR(n_jobs=2), 90_000),
+        (KernelOneClassSVM(n_jobs=2), 200_000),
         (KernelPerceptronClassifier(n_jobs=2), 90_000),
         (PerceptronClassifier(tol=None, n_jobs=2), 90_000),
     ],
@@ -248,10 +256,10 @@ def interrupt(call):
 )
 def test_ctrl_c_leaves_the_old_model_and_nothing_running(model, rows):
     model = clone(model).fit(X[:300], Y[:300])
-    before = model.decision_function(X)
+    before = values(model, X)
     noise = np.random.RandomState(0).randn(rows, 20)
     interrupt(lambda: model.fit(noise, np.arange(rows) % 3))
-    assert_array_equal(model.decision_function(X), before)
+    assert_array_equal(values(model, X), before)
 
 
 def test_ctrl_c_stops_a_prediction():

@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+import re
 from pathlib import Path
 
 import joblib
@@ -9,27 +10,33 @@ import numpy as np
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import SOLVERS, blobs
+from reference import SOLVERS, blobs, values
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import BaggingClassifier
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.feature_selection import RFE
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     check_estimator,
 )
 
 from skmargin import (
+    KernelNuSVC,
+    KernelNuSVR,
+    KernelOneClassSVM,
     KernelPerceptronClassifier,
     KernelSVC,
     KernelSVCCV,
+    KernelSVR,
     PerceptronClassifier,
 )
 from skmargin._utils import progress
@@ -43,9 +50,24 @@ MODELS = [
     KernelSVC(probability=True),
     KernelSVC(kernel="linear"),
     KernelSVCCV(Cs=2, gammas=2),
+    KernelNuSVC(probability=True),
+    KernelSVR(),
+    KernelSVR(kernel="linear"),
+    KernelNuSVR(),
+    KernelOneClassSVM(),
     KernelPerceptronClassifier(),
     PerceptronClassifier(),
 ]
+VARIANTS = [
+    *({"solver": solver} for solver in SOLVERS),
+    *({"kernel": kernel} for kernel in ("linear", "poly", "precomputed")),
+]
+# The checks whose data makes KernelNuSVC's default nu infeasible.
+INFEASIBLE_NU = {
+    "check_class_weight_classifiers": "a class weighs ten million times the others",
+    "check_sample_weight_equivalence_on_dense_data": "a class keeps a single row",
+    "check_sample_weight_equivalence_on_sparse_data": "a class keeps a single row",
+}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -59,6 +81,12 @@ MODELS = [
         ),
         KernelSVC(kernel="poly"),
         KernelSVC(probability=True),
+        *(
+            Model(**options)
+            for Model in (KernelSVR, KernelNuSVR, KernelOneClassSVM)
+            for options in VARIANTS
+            if (Model, options) != (KernelOneClassSVM, {"kernel": "precomputed"})
+        ),
         KernelSVCCV(),
         KernelPerceptronClassifier(),
         KernelPerceptronClassifier(kernel="precomputed"),
@@ -67,9 +95,54 @@ MODELS = [
     ids=repr,
 )
 def test_every_estimator_check_passes(model):
+    assert failed_checks(model) == {}
+
+
+def failed_checks(model):
+    """Return the first cause of each check that fails or is skipped."""
     results = check_estimator(model, on_fail=None, on_skip=None)
-    assert len(results) > 50
-    assert [result for result in results if result["status"] != "passed"] == []
+    assert len(results) > 45
+    errors = {}
+    for result in results:
+        if result["status"] != "passed":
+            error = result["exception"]
+            while error.__cause__ or error.__context__:
+                error = error.__cause__ or error.__context__
+            errors[result["check_name"]] = repr(error)
+    return errors
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [*VARIANTS[:3], {"probability": True}], ids=str)
+def test_nu_svc_fails_only_the_checks_where_nu_is_infeasible(options):
+    errors = failed_checks(KernelNuSVC(**options))
+    assert errors.keys() == INFEASIBLE_NU.keys()
+    assert all("nu is infeasible above" in error for error in errors.values())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [{}, {"probability": True}], ids=str)
+def test_nu_svc_passes_the_weight_checks_at_a_feasible_nu(options):
+    for storage in ("dense", "sparse"):
+        check = getattr(
+            estimator_checks, f"check_sample_weight_equivalence_on_{storage}_data"
+        )
+        check("KernelNuSVC", KernelNuSVC(nu=0.3, **options))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", VARIANTS[3:], ids=str)
+def test_nu_svc_with_a_kernel_of_low_rank_fails_checks_only_by_refusing_nu(options):
+    """Many checks draw random labels, between which such a kernel has no margin."""
+    for name, error in failed_checks(KernelNuSVC(**options)).items():
+        assert "nu is infeasible" in error or "no margin at this nu" in error, name
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_one_class_fails_only_the_checks_that_pass_a_table_as_a_kernel():
+    errors = failed_checks(KernelOneClassSVM(kernel="precomputed"))
+    assert errors.keys() == {"check_outliers_fit_predict", "check_outliers_train"}
+    assert all("must be a square matrix" in error for error in errors.values())
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
@@ -93,6 +166,23 @@ def test_column_names(model):
 def test_meta_estimators_give_svcs_result(wrap):
     ours, theirs = (wrap(kind(tol=1e-8)).fit(X, Y) for kind in (KernelSVC, SVC))
     assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: GridSearchCV(model, {"C": [0.1, 1], "gamma": [0.1, 1]}),
+        lambda model: TransformedTargetRegressor(model, transformer=StandardScaler()),
+        lambda model: BaggingRegressor(model.set_params(gamma=0.2), random_state=0),
+        lambda model: RFE(model.set_params(kernel="linear"), n_features_to_select=2),
+    ],
+)
+def test_meta_estimators_give_svrs_result(wrap):
+    ours, theirs = (
+        wrap(kind(C=1, epsilon=0.1, tol=1e-8)).fit(X[:, 1:], X[:, 0]).predict(X[:, 1:])
+        for kind in (KernelSVR, SVR)
+    )
+    assert_allclose(ours, theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -138,11 +228,11 @@ def test_metadata_routing(model):
     metadata = {"sample_weight": np.arange(len(Y)) % 3}
     if isinstance(getattr(model, "cv", None), GroupKFold):
         metadata["groups"] = np.arange(len(Y)) % 4
-    expected = clone(model).fit(X, Y, **metadata).decision_function(X)
+    expected = values(clone(model).fit(X, Y, **metadata), X)
     with sklearn.config_context(enable_metadata_routing=True):
         routed = clone(model).set_fit_request(**dict.fromkeys(metadata, True))
         pipeline = make_pipeline("passthrough", routed).fit(X, Y, **metadata)
-        assert_array_equal(pipeline.decision_function(X), expected)
+        assert_array_equal(values(pipeline, X), expected)
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_matrix])
@@ -159,7 +249,7 @@ def test_pickles_are_plain_and_open_from_memory_maps(model, storage, tmp_path):
     ]
     joblib.dump(model, tmp_path / "model")
     loaded = joblib.load(tmp_path / "model", mmap_mode="r")
-    assert_allclose(loaded.decision_function(X), model.decision_function(X), atol=1e-12)
+    assert_allclose(values(loaded, X), values(model, X), atol=1e-12)
     assert_array_equal(loaded.predict(X), model.predict(X))
 
 
@@ -182,4 +272,17 @@ def test_only_verbose_shows_a_bar(model, monkeypatch, capsys):
     clone(model).fit(X, Y)
     assert capsys.readouterr() == ("", "")
     clone(model).set_params(verbose=True).fit(X, Y)
-    assert f"{type(model).__name__}: 100%" in capsys.readouterr().err
+    # A few large problems have no honest estimate, so they show a count of steps.
+    counts = hasattr(model, "solver") and not isinstance(model, KernelSVCCV)
+    shown = capsys.readouterr().err
+    amount = r"[\d,]+ done" if counts else "100%"
+    assert re.search(f"{type(model).__name__}: {amount}", shown)
+    assert ("%" in shown) != counts
+
+
+@pytest.mark.parametrize("probability", [False, True])
+@pytest.mark.parametrize("Model", [KernelSVC, KernelNuSVC])
+def test_many_classes_show_a_percentage(Model, probability, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    Model(verbose=True, probability=probability).fit(X, np.arange(len(X)) % 10)
+    assert f"{Model.__name__}: 100%" in capsys.readouterr().err

@@ -7,15 +7,20 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from reference import values
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier, is_outlier_detector
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
 
 from skmargin import (
+    KernelNuSVC,
+    KernelNuSVR,
+    KernelOneClassSVM,
     KernelPerceptronClassifier,
     KernelSVC,
     KernelSVCCV,
+    KernelSVR,
     PerceptronClassifier,
 )
 
@@ -34,9 +39,14 @@ MODELS = [
     KernelSVCCV(Cs=[1, 10], gammas=2, cv=2),
     KernelPerceptronClassifier(max_iter=5),
     PerceptronClassifier(max_iter=5),
+    KernelNuSVC(nu=0.7),
+    KernelSVR(),
+    KernelNuSVR(kernel="linear"),
+    KernelOneClassSVM(),
 ]
-every_model = pytest.mark.parametrize(
-    "model", MODELS, ids=lambda model: repr(model)[:40]
+every_model, every_classifier = (
+    pytest.mark.parametrize("model", models, ids=lambda model: repr(model)[:40])
+    for models in (MODELS, list(filter(is_classifier, MODELS)))
 )
 
 
@@ -94,10 +104,10 @@ FORMS = {
 @every_model
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_result(model, form):
-    expected = clone(model).fit(X, Y).decision_function(X)
+    expected = values(clone(model).fit(X, Y), X)
     data = FORMS[form](X)
     before = copy.deepcopy(data)
-    actual = clone(model).fit(data, Y).decision_function(data)
+    actual = values(clone(model).fit(data, Y), data)
     # Like scikit-learn's, the linear perceptron has float32 weights for float32 data.
     single = form == "float32" and isinstance(model, PerceptronClassifier)
     assert_allclose(actual, expected, atol=1e-5 if single else 1e-9)
@@ -106,7 +116,7 @@ def test_every_form_gives_the_clean_result(model, form):
         assert_array_equal(data.data, before.data)
 
 
-@every_model
+@every_classifier
 @pytest.mark.parametrize(
     "labels",
     [
@@ -128,10 +138,10 @@ def test_any_labels(model, labels):
 def test_changing_the_data_later_does_not_change_the_model(model):
     rows, labels, weights = X.copy(), Y.copy(), np.ones(len(Y))
     model = clone(model).fit(rows, labels, sample_weight=weights)
-    before = model.decision_function(X), model.predict(X)
+    before = values(model, X), model.predict(X)
     assert_array_equal(rows, X)
     rows[:], labels[:], weights[:] = 0, 7, 0
-    assert_array_equal((model.decision_function(X), model.predict(X)), before)
+    assert_array_equal((values(model, X), model.predict(X)), before)
 
 
 @every_model
@@ -143,30 +153,42 @@ def test_feature_names_are_checked(model):
     assert not hasattr(model.fit(X, Y), "feature_names_in_")
 
 
-@every_model
+BAD_ROWS = [
+    (np.where(X > 190, np.nan, X), Y, None, "NaN"),
+    (np.where(X > 190, np.inf, X), Y, None, "infinity"),
+    (X, Y, np.zeros(60), "zero"),
+    (X, Y, np.full(60, np.nan), "sample_weight"),
+]
+BAD_TARGETS = [
+    (X, np.where(Y, np.nan, 0), None, "NaN"),
+    (X, Y[1:], None, "inconsistent numbers"),
+]
+BAD_LABELS = [
+    (X, np.zeros(60), None, "1 class"),
+    (X, Y + 0.5, None, "continuous"),
+    (X, Y, Y, "same class"),
+]
+
+
 @pytest.mark.parametrize(
-    ("rows", "labels", "weights", "cause"),
+    ("model", "rows", "labels", "weights", "cause"),
     [
-        (np.where(X > 190, np.nan, X), Y, None, "NaN"),
-        (np.where(X > 190, np.inf, X), Y, None, "infinity"),
-        (X, np.zeros(60), None, "1 class"),
-        (X, Y + 0.5, None, "continuous"),
-        (X, np.where(Y, np.nan, 0), None, "NaN"),
-        (X, Y[1:], None, "inconsistent numbers"),
-        (X, Y, Y, "same class"),
-        (X, Y, np.zeros(60), "zero"),
-        (X, Y, np.full(60, np.nan), "sample_weight"),
+        (model, *case)
+        for model in MODELS
+        for case in BAD_ROWS
+        + BAD_TARGETS * (not is_outlier_detector(model))
+        + BAD_LABELS * is_classifier(model)
     ],
 )
 def test_bad_data_is_named_and_leaves_the_old_model(
     model, rows, labels, weights, cause
 ):
     fresh, fitted = clone(model), clone(model).fit(X[:, :2], 1 - Y)
-    before = fitted.decision_function(X[:, :2])
+    before = values(fitted, X[:, :2])
     for estimator in (fresh, fitted):
         with pytest.raises(ValueError, match=cause):
             estimator.fit(rows, labels, sample_weight=weights)
-    assert_array_equal(fitted.decision_function(X[:, :2]), before)
+    assert_array_equal(values(fitted, X[:, :2]), before)
     with pytest.raises(NotFittedError):
         fresh.predict(X)
     with pytest.raises(ValueError, match="3 features"):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from optimality import kkt_violations
 from problems import KINDS
-from reference import KERNELS, SOLVERS, dense
+from reference import KERNELS, SOLVERS, dense, values
 from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
@@ -34,10 +34,6 @@ def data(kind, rows=90, classes=3):
     targets = 2 * np.sin(X[:, 0]) + X[:, 1] + 0.3 * rng.randn(rows)
     y = {"nu_svc": labels, "one_class": np.zeros(rows)}.get(kind, targets)
     return X, y, rng.uniform(0.5, 2, rows)
-
-
-def values(model, X):
-    return getattr(model, "decision_function", model.predict)(X)
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_matrix])

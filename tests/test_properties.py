@@ -1,15 +1,24 @@
 """Seeded random problems: optimality, and what must make no difference."""
 
 import numpy as np
-from hypothesis import given, settings
+import optimality
+import reference
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from reference import SOLVERS, kkt_violations
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.metrics.pairwise import rbf_kernel
 
-from skmargin import KernelSVC
+from skmargin import KernelNuSVC, KernelNuSVR, KernelOneClassSVM, KernelSVC, KernelSVR
+
+KINDS = {
+    KernelNuSVC: "nu_svc",
+    KernelSVR: "svr",
+    KernelNuSVR: "nu_svr",
+    KernelOneClassSVM: "one_class",
+}
 
 
 @st.composite
@@ -31,8 +40,46 @@ def problems(draw, kernels=("linear", "poly", "rbf")):
     return model, X, y, rng
 
 
+@st.composite
+def other_problems(draw, **choices):
+    """Draw one of the other four machines, with the kernel and rows of a C-SVC."""
+    svc, X, y, rng = draw(problems(**choices))
+    model, settings = draw(st.sampled_from(list(KINDS)))(), svc.get_params()
+    settings["nu"] = draw(st.sampled_from([0.01, 0.3, 0.5, 0.9, 1]))
+    settings["epsilon"] = draw(st.sampled_from(["scale", 0, 0.5]))
+    settings["class_weight"] = "balanced"  # so that every nu is feasible
+    model.set_params(**{name: settings[name] for name in model.get_params()})
+    if is_regressor(model) and draw(st.booleans()):
+        y = X[:, 0] + rng.randn(len(y))
+    return model, X, y, rng
+
+
+def any_problems(**choices):
+    return problems(**choices) | other_problems(**choices)
+
+
+def fitted(model, X, y, weights=None):
+    try:
+        return clone(model).fit(X, y, weights)
+    except ValueError as error:
+        if "no margin at this nu" in str(error):
+            reject()
+        raise
+
+
 def values(model, X, y, queries, weights=None):
-    return clone(model).fit(X, y, weights).decision_function(queries)
+    return reference.values(fitted(model, X, y, weights), queries)
+
+
+@given(other_problems(), st.sampled_from(SOLVERS))
+@settings(max_examples=300)
+def test_the_other_machines_solutions_are_optimal(problem, solver):
+    model, X, y, rng = problem
+    weights = rng.uniform(0.1, 3, len(y))
+    model = fitted(model.set_params(solver=solver), X, y, weights)
+    truth = optimality.kkt_violations(model, KINDS[type(model)], X, y, weights)
+    assert truth.max() <= model.tol
+    assert (truth <= model.kkt_violation_ + 1e-6).all()
 
 
 @given(problems(), st.sampled_from(SOLVERS))
@@ -46,7 +93,8 @@ def test_solutions_are_optimal(problem, solver):
     assert_allclose(model.kkt_violation_, truth, atol=1e-8)
 
 
-@given(problems())
+@given(any_problems())
+@settings(max_examples=200)
 def test_the_solvers_agree(problem):
     model, X, y, _ = problem
     auto, whole, smo = (
@@ -56,7 +104,8 @@ def test_the_solvers_agree(problem):
     assert_allclose(smo, auto, atol=1e-5)
 
 
-@given(problems())
+@given(any_problems())
+@settings(max_examples=200)
 def test_row_order_and_storage_make_no_difference(problem):
     model, X, y, rng = problem
     order = rng.permutation(len(y))
@@ -87,8 +136,10 @@ def test_shifting_a_column_makes_no_difference(problem, offset):
 
 
 @given(
-    problems(kernels=("linear", "poly", "rbf", "precomputed")), st.sampled_from(SOLVERS)
+    any_problems(kernels=("linear", "poly", "rbf", "precomputed")),
+    st.sampled_from(SOLVERS),
 )
+@settings(max_examples=200)
 def test_integer_weights_are_repeats(problem, solver):
     model, X, y, rng = problem
     model.set_params(solver=solver)

@@ -1,6 +1,7 @@
 """Ordinary problems that nobody chose, checked apart from the package's own code."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-SWEPT_KINDS = ["svc"]
+from skmargin import KernelSVC
+
+SWEPT_KINDS = list(KINDS)
 
 
 @pytest.mark.filterwarnings("ignore:.*constant:UserWarning")
@@ -19,12 +22,44 @@ SWEPT_KINDS = ["svc"]
 @pytest.mark.parametrize("kind", SWEPT_KINDS)
 def test_models_are_optimal_and_predict_their_decisions(kind, seed):
     problem = ordinary_problem(seed, kind, max_rows=3000 if seed < 10 else 500)
-    model = problem.fit()
+    try:
+        model = problem.fit()
+    except ValueError as error:
+        assert kind == "nu_svc"
+        assert_no_margin(problem, str(error))
+        return
     violations = kkt_violations(
         model, kind, problem.X, problem.y, problem.sample_weight
     )
     assert violations.max() <= model.tol, problem.description
     assert not mispredictions(model, kind, problem.X[:500]), problem.description
+    if kind == "one_class":
+        flagged = model.predict(problem.X) < 0
+        assert np.average(flagged, weights=problem.sample_weight) <= model.nu + 1e-12
+
+
+def assert_no_margin(problem, message):
+    """Check the refusal against a C-SVC of that pair, which the sweep also checks.
+
+    Its share of margin errors falls as C grows. If that is still above nu at a C that
+    leaves the kernel's values few digits, then nu's own margin is narrower yet.
+    """
+    assert "no margin at this nu" in message
+    pair = list(map(int, re.search(r"classes (\d+) and (\d+)", message).groups()))
+    if problem.options["kernel"] == "sigmoid":  # indefinite, so its optima are local
+        return
+    X, y, weights = problem.X, problem.y, problem.sample_weight
+    weights = np.ones(len(y)) if weights is None else weights
+    options = dict(problem.options)
+    nu = options.pop("nu")
+    if options.pop("class_weight", None):
+        weights = weights * weights.mean() / np.bincount(y, weights)[y] * len(y)
+    if options.get("gamma") == "scale":
+        options["gamma"] = KernelSVC(C=1e-3, **options).fit(X, y, weights).gamma_
+    own = np.isin(y, pair)
+    X, y, weights = X[own], y[own], weights[own] / weights[own].mean()
+    model = KernelSVC(C=1e6, **options).fit(X, y, weights)
+    assert abs(model.dual_coef_).sum() / (model.C * weights.sum()) > 0.999 * nu
 
 
 @pytest.mark.parametrize("kind", KINDS)
