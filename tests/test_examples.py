@@ -75,6 +75,22 @@ def test_kernel_trick(run):
     assert example.scores["RBF"] > 0.98
 
 
+def test_regression_tube(run):
+    example = run("regression_tube")
+    assert max(example.errors.values()) < example.NOISE / 2
+    narrow, given, found = example.outside.values()
+    assert narrow > given > found
+    assert 0.05 < found <= 0.15
+
+
+def test_novelty_detection(run):
+    flagged = run("novelty_detection").flagged
+    for (nu, _), shares in flagged.items():
+        assert shares["training"] <= nu
+        assert shares["new ordinary"] < shares["novel"] / 2
+    assert flagged[0.05, 4]["novel"] > flagged[0.05, 0.5]["novel"] + 0.1
+
+
 def test_string_kernel(run):
     example = run("string_kernel")
     assert example.search.best_params_["kernel_params"]["length"] >= 4
