@@ -1,4 +1,4 @@
-"""scikit-learn's own tests of SVC and Perceptron, and stand-ins for its exceptions."""
+"""scikit-learn's own SVM and Perceptron tests, and stand-ins for the exceptions."""
 
 import os
 import pickle
@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.datasets import make_classification
 from sklearn.linear_model.tests import test_perceptron as upstream
 
-from skmargin import KernelSVC, PerceptronClassifier
+from skmargin import KernelNuSVC, KernelSVC, KernelSVR, PerceptronClassifier
 
 X = np.array([[-2, -1], [-1, -1], [-1, -2], [1, 1], [1, 2], [2, 1]], dtype=float)
 Y = [1, 1, 1, 2, 2, 2]
@@ -38,15 +39,16 @@ def test_scikit_learns_own_tests_pass(tmp_path):
         "no:cacheprovider",
         "--pyargs",
     ]
+    paths = [str(Path(__file__).with_name("upstream")), *sys.path]
     run = subprocess.run(
         command + [f"sklearn.{module}" for module in modules],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).with_name("upstream"))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stdout[-8000:] + run.stderr
-    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 120
+    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 170
 
 
 def test_public_attributes_are_the_whole_model():
@@ -92,6 +94,28 @@ def test_string_kernel_matches_its_counts():
     assert_allclose(
         on_strings.decision_function(texts), on_counts.decision_function(counts(texts))
     )
+
+
+def test_a_kernel_of_the_wrong_shape_is_refused_at_once():
+    with pytest.raises(ValueError, match=r"shape \(6, 6\)"):
+        KernelSVR(kernel=lambda a, b: np.ones((1, 1))).fit(X, Y)
+
+
+def test_a_sparse_fit_without_support_vectors():
+    model = KernelSVR(kernel="linear", epsilon=0.5).fit(sparse.csr_array(X), Y)
+    assert model.support_vectors_.shape == (0, 2)
+    assert model.dual_coef_.shape == (1, 0)
+    assert_allclose(model.predict(X), 1.5)
+
+
+def test_weights_that_leave_nu_svc_one_class():
+    with pytest.raises(ValueError, match="belong to the same class"):
+        KernelNuSVC().fit(X, Y, [0, -0.5, 0, 1, 1, 1])
+
+
+def test_steps_of_four_classes_at_a_nu_that_leaves_a_margin():
+    data = make_classification(n_classes=4, n_informative=4, random_state=42)
+    assert KernelNuSVC(kernel="linear", nu=0.8).fit(*data).n_iter_.shape == (6,)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -13,7 +13,7 @@ import sklearn.svm
 
 import skmargin
 
-# Each has a counterpart in tests/test_upstream.py.
+# Patterns for the tests that must fail. Each has a counterpart in test_upstream.py.
 EXCEPTIONS = {
     "test_tweak_params": "writes SVC's private _dual_coef_",
     "test_gamma_scale": "reads SVC's private _gamma",
@@ -22,6 +22,10 @@ EXCEPTIONS = {
     "test_svc_nusvc_probA_probB_deprecated": "probability is not deprecated here",
     "test_bad_input": "a dense fit accepts sparse queries",
     "test_custom_kernel_not_array_input": "its kernel fills only square matrices",
+    "test_svr_errors": "a kernel of the wrong shape is refused by fit, not by predict",
+    "test_sparse_fit_support_vectors_empty": "needs epsilon=0.1, not 0.1 deviations",
+    "test_negative_weights_svc_leave_just_one_label.*NuSVC": "the class is blamed",
+    "test_n_iter_libsvm.*(4|dataset2)-NuSVC": "that data has no margin at nu=0.5",
     "test_perceptron_correctness": "needs standardize=False, average=False",
     "test_perceptron_l1_ratio": "needs average=False, or two accuracies tie",
 }
@@ -64,10 +68,15 @@ def uses_our_classes(item):
     return bool(kinds & OURS or (named and not is_rival))
 
 
+def excuse_for(item):
+    matching = (name for name in EXCEPTIONS if re.match(rf"{name}\b", item.name))
+    return EXCEPTIONS.get(next(matching, None))
+
+
 def pytest_collection_modifyitems(items):
     items[:] = filter(uses_our_classes, items)
     for item in items:
-        if reason := EXCEPTIONS.get(item.originalname):
+        if reason := excuse_for(item):
             item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
 
 
@@ -86,4 +95,4 @@ def really_ours(request, monkeypatch):
     built.clear()
     yield
     given = any(isinstance(value, Counted) for value in parameters_of(request.node))
-    assert built or given or request.node.originalname in EXCEPTIONS
+    assert built or given or excuse_for(request.node)
