@@ -13,7 +13,7 @@ novel = np.random.default_rng(0).uniform([-1.5, -1], [2.5, 1.5], (2000, 2))
 samples = {"training": training, "new ordinary": ordinary, "novel": novel}
 
 flagged = {}
-figure, axes = plt.subplots(1, 3, figsize=(12, 3.6), layout="constrained")
+figure, axes = plt.subplots(1, 3, figsize=(13, 3.8), layout="constrained")
 for (nu, gamma), ax in zip([(0.05, 0.5), (0.05, 4), (0.3, 4)], axes, strict=True):
     model = KernelOneClassSVM(nu=nu, gamma=gamma).fit(training)
     flagged[nu, gamma] = {
@@ -22,5 +22,5 @@ for (nu, gamma), ax in zip([(0.05, 0.5), (0.05, 4), (0.3, 4)], axes, strict=True
     shares = [f"{share:.0%} of {name}" for name, share in flagged[nu, gamma].items()]
     print(f"nu={nu}, gamma={gamma} flags {', '.join(shares)} rows")
     MarginDisplay.from_estimator(model, training, ax=ax, legend=ax is axes[-1])
-    ax.set(title=f"nu={nu}, gamma={gamma}: flags {shares[-1]} rows")
+    ax.set(title=f"nu={nu}, gamma={gamma}\nflags {shares[-1]} rows")
 plt.show()

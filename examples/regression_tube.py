@@ -20,7 +20,7 @@ y = demand(hours) + NOISE * rng.normal(size=len(hours))
 
 # The targets stay in their own units: C="scale" and epsilon="scale" follow them.
 models = {
-    "KernelSVR()": KernelSVR(gamma=0.08),
+    "KernelSVR": KernelSVR(gamma=0.08),
     "KernelSVR(epsilon=1500)": KernelSVR(gamma=0.08, epsilon=NOISE),
     "KernelNuSVR(nu=0.15)": KernelNuSVR(gamma=0.08, nu=0.15),
 }

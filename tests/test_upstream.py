@@ -48,7 +48,7 @@ def test_scikit_learns_own_tests_pass(tmp_path):
         text=True,
     )
     assert run.returncode == 0, run.stdout[-8000:] + run.stderr
-    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 170
+    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 200
 
 
 def test_public_attributes_are_the_whole_model():

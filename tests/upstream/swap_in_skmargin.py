@@ -21,7 +21,7 @@ EXCEPTIONS = {
     "test_probability_raises_futurewarning": "probability is not deprecated here",
     "test_svc_nusvc_probA_probB_deprecated": "probability is not deprecated here",
     "test_bad_input": "a dense fit accepts sparse queries",
-    "test_custom_kernel_not_array_input": "its kernel fills only square matrices",
+    "test_custom_kernel_not_array_input.*SVC": "its kernel fills only square matrices",
     "test_svr_errors": "a kernel of the wrong shape is refused by fit, not by predict",
     "test_sparse_fit_support_vectors_empty": "needs epsilon=0.1, not 0.1 deviations",
     "test_negative_weights_svc_leave_just_one_label.*NuSVC": "the class is blamed",
@@ -63,7 +63,8 @@ def parameters_of(item):
 def uses_our_classes(item):
     values = parameters_of(item)
     kinds = {value if inspect.isclass(value) else type(value) for value in values}
-    named = NAMED.search(inspect.getsource(item.function).split("\ndef ")[-1])
+    source = inspect.getsource(item.function).split("\ndef ")[-1]
+    named = NAMED.search(re.sub("#.*", "", source))
     is_rival = any(kind.__module__.startswith("sklearn.svm") for kind in kinds)
     return bool(kinds & OURS or (named and not is_rival))
 
