@@ -8,11 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optimality import kkt_violations, mispredictions
 from reference import blobs, dense
 from scipy import sparse
+from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
-from sklearn.datasets import make_classification
+from sklearn.datasets import make_classification, make_friedman1
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, NuSVR
 
 from skmargin import (
     KernelNuSVC,
@@ -181,6 +182,31 @@ def test_w_is_exactly_zero_on_any_form_of_data(r, form):
     assert_constant(model, X)
 
 
+@pytest.mark.parametrize("C", [1e-3, 1, 100])
+@pytest.mark.parametrize(("columns", "levels"), [(4, 2), (2, 20), (1, 200)])
+def test_w_is_zero_where_a_class_is_outweighed_at_every_point(r, columns, levels, C):
+    X = r.randint(0, levels, (30_000, columns))
+    y = r.rand(30_000) < 0.05 + 0.05 * X[:, 0] / levels
+    with warns_of_a_constant():
+        model = KernelSVC(C=C).fit(X, y)
+    assert_constant(model, X[:100])
+
+
+@pytest.mark.filterwarnings("ignore:The optimum is w = 0")
+@pytest.mark.parametrize("seed", range(40))
+def test_w_is_zero_just_where_a_linear_program_says(seed):
+    r = np.random.RandomState(seed)
+    X, y = rare_class(r, r.choice([60, 400, 1500]), r.choice([1, 3, 8]))
+    X, y[:2], weights = X ** r.choice([1, 3]), True, r.uniform(0.5, 2, len(X))
+    # It is where the common class, within its weights, can match the rare one's sums.
+    A, box = np.c_[X, np.ones(len(X))], np.c_[0 * weights, weights][~y]
+    matching = linprog(box[:, 0], A_eq=A[~y].T, b_eq=weights[y] @ A[y], bounds=box)
+    X = X * 10 ** r.uniform(-3, 2, X.shape[1]) + r.choice([0, 2020])
+    model = KernelSVC(kernel="linear", C=10 ** r.uniform(-4, 2)).fit(X, y, weights)
+    assert model.coef_.any() != matching.success
+    assert kkt_violations(model, "svc", X, y, weights) <= model.tol
+
+
 def test_w_is_zero_for_some_pairs_only(r):
     X, y = rare_class(r)
     X, y = np.vstack([X, X[:50] + 20]), np.append(y, [2] * 50)
@@ -328,6 +354,18 @@ def test_max_iter_is_as_useful_as_svcs(rows, classes, C, max_iter):
         )
         leads.append(ours - theirs)
     assert np.mean(leads) > -0.01
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("kind", "theirs"), [("svr", SVR), ("nu_svr", NuSVR)])
+def test_max_iter_is_as_useful_in_regression(kind, theirs):
+    X, y = make_friedman1(1600, noise=1, random_state=0)
+    y = (y - y.mean()) / y.std()
+    ours, theirs = (
+        model.fit(X[:800], y[:800]).score(X[800:], y[800:])
+        for model in (make(kind, max_iter=300), theirs(max_iter=300))
+    )
+    assert ours > theirs - 0.01
 
 
 @every_model

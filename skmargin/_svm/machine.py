@@ -36,6 +36,7 @@ MACHINE_RULES = KERNEL_RULES | {
 }
 NU = rules.real(0, 1, "(]")
 _FEWEST_TO_ESTIMATE = 10  # problems of the largest one's size, for a progress bar
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # so that unequal targets stay unequal
 _SOLVER_NAMES = np.array(["smo", "cvxopt"])
 
 
@@ -119,9 +120,10 @@ class SupportVectorMachine(KernelModel):
             raise ValueError(
                 "Invalid input - all samples have zero or negative weights."
             )
-        distinct = merge_equal_rows(
-            self.kernel, X, np.unique(y, return_inverse=True)[1], weights
-        )
+        # Rows sorted by target would give a fit cut short a lopsided start.
+        scrambled = (y + 0.0).view(np.uint64).byteswap() * _ODD_MULTIPLIER
+        labels = np.unique(scrambled, return_inverse=True)[1]
+        distinct = merge_equal_rows(self.kernel, X, labels, weights)
         guess = self._guess(last_fit, distinct)[0].copy() if last_fit else None
         ids, edges = distinct.rows, np.array([0, len(distinct.rows)])
         with self._solving(X, ids, distinct.weights, edges[1:]) as (gram, limits):
