@@ -96,8 +96,3 @@ def kkt_violations(model, X, y, weights=None):
         falls = np.where(t > 0, alpha > 0, below)
         violations.append(max(residual[rises].max() - residual[falls].min(), 0))
     return np.array(violations)
-
-
-def dual_objective(model, X, y):
-    ((K, t, alpha, _),) = pair_duals(model, X, y)
-    return alpha.sum() - (alpha * t) @ K @ (alpha * t) / 2

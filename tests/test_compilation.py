@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numba
@@ -136,18 +137,38 @@ def test_only_the_newest_versions_are_kept(folder):
     assert kept == {"skmargin-current", "skmargin-a", "skmargin-b", "other"}
 
 
-@pytest.mark.parametrize(
-    "model", ["PerceptronClassifier()", "KernelSVC(tol=1e-6, probability=True)"]
-)
-def test_plain_python_gives_the_compiled_results(model, capsys):
-    code = f"""if True:
+def test_plain_python_gives_the_compiled_results(capsys):
+    code = """if True:
+        import warnings
         import numpy as np
+        from scipy import sparse
         from skmargin import *
+        warnings.filterwarnings("ignore", "No epoch|The optimum is w = 0")
         X = np.random.RandomState(0).randn(45, 3)
-        model = {model}.fit(X, np.digitize(X[:, 0], [-0.5, 0.5]))
-        print(*model.decision_function(X).ravel(), *model.predict(X))
+        y = np.digitize(X[:, 0], [-0.5, 0.5])
+        wide = sparse.hstack([X, sparse.random(45, 900, 0.01, random_state=0)], "csr")
+        for model, rows, labels in [
+            (PerceptronClassifier(), X, y),
+            (KernelPerceptronClassifier(max_iter=3), X, y),
+            (KernelSVC(tol=1e-7, probability=True), X, y),
+            (KernelSVC(tol=1e-7), wide, y),
+            (KernelSVC(tol=1e-7, kernel="linear"), wide, y),
+            (KernelSVC(tol=1e-7, kernel="linear"), X, np.arange(45) % 9 == 0),
+            (KernelSVC(tol=1e-7, kernel="precomputed"), X @ X.T, y),
+            (KernelSVC(tol=1e-7, kernel="poly", solver="cvxopt"), X, y > 0),
+            (KernelSVC(tol=1e-7, kernel="sigmoid", gamma=0.01), np.float32(X), y > 0),
+            (KernelNuSVC(tol=1e-7, nu=0.3), X, y > 0),
+            (KernelSVR(tol=1e-7), X, X[:, 0]),
+            (KernelNuSVR(tol=1e-7), X, X[:, 0]),
+            (KernelOneClassSVM(tol=1e-7), X, None),
+        ]:
+            model.fit(rows, labels)
+            print(*model.predict(rows * 0.9).astype(float))
+            if hasattr(model, "decision_function"):
+                print(*model.decision_function(rows * 0.9).ravel())
     """
-    exec(code, {})
+    with warnings.catch_warnings():
+        exec(code, {})
     expected = list(map(float, capsys.readouterr().out.split()))
     interpreted = list(map(float, run(code, NUMBA_DISABLE_JIT=1)))
     assert interpreted == pytest.approx(expected, abs=1e-5)

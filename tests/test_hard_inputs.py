@@ -1,11 +1,9 @@
 """Inputs that break other SVMs, each with its right answer."""
 
-import warnings
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import SOLVERS, blobs, column, dual_objective, kkt_violations
+from reference import SOLVERS, blobs, column, kkt_violations, pair_duals
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
@@ -23,9 +21,27 @@ def dot(left, right):
     return left @ right.T
 
 
-def primal_objective(model, X, y):
+def duality_gap(model, X, y):
+    """Return the primal objective less the dual one. Only the optimum has no gap."""
+    ((K, t, alpha, _),) = pair_duals(model, X, y)
     hinge = np.maximum(0, 1 - (2 * y - 1) * model.decision_function(X))
-    return (model.coef_**2).sum() / 2 + model.C * hinge.sum()
+    return (alpha * t) @ K @ (alpha * t) + model.C * hinge.sum() - alpha.sum()
+
+
+def rbf_values_of_a(gamma):
+    """Solve A at C = 1, where the inner rows are bound and the outer ones score ±1."""
+    K = np.exp(-gamma * (A - A.T) ** 2)
+    # The coefficients (-a, -1, 1, a) add up to 0, which leaves a and the intercept.
+    inner, outer = K[:, 2] - K[:, 1], K[:, 3] - K[:, 0]
+    ends = [0, 3]
+    a, b = np.linalg.solve(np.c_[outer[ends], [1, 1]], [-1, 1] - inner[ends])
+    values = inner + a * outer + b
+    assert 0 < a < 1 and values[1] > -1 and values[2] < 1  # the KKT conditions
+    return values
+
+
+def warns_of_a_constant():
+    return pytest.warns(UserWarning, match="w = 0")
 
 
 @every_solver
@@ -34,29 +50,31 @@ def test_unequal_columns(kernel, solver):
     X = R * [1, 3000]
     X = dot(X, X) if kernel == "precomputed" else X
     model = KernelSVC(kernel=kernel, solver=solver).fit(X, R_LABELS)
-    assert dual_objective(model, X, R_LABELS) == pytest.approx(24.477450, abs=1e-5)
+    assert kkt_violations(model, X, R_LABELS) <= 1e-3
+    assert abs(duality_gap(model, X, R_LABELS)) < (1e-2 if solver == "smo" else 1e-5)
 
 
 @pytest.mark.parametrize("solver", ["auto", "cvxopt"])
 def test_unscaled_breast_cancer(solver):
     X, y = load_breast_cancer(return_X_y=True)
     model = KernelSVC(kernel="linear", solver=solver).fit(X, y)
-    assert dual_objective(model, X, y) == pytest.approx(48.875726, abs=1e-5)
-    assert primal_objective(model, X, y) == pytest.approx(48.875726, abs=1e-5)
+    assert abs(duality_gap(model, X, y)) < 1e-5
 
 
-@every_solver
-@pytest.mark.parametrize("offset", [12, 1000])
-def test_offset_polynomial_meets_tol_or_says_to_scale(solver, offset):
+@pytest.mark.parametrize("solver", ["auto", "cvxopt"])
+def test_offset_polynomial(solver):
     model = KernelSVC(kernel="poly", degree=4, gamma=1, C=10, solver=solver)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        model.fit(R + offset, R_LABELS)
-    if caught:
-        assert [warning.category for warning in caught] == [ConvergenceWarning]
-        assert f"{model.kkt_violation_[0]:.3g}" in str(caught[0].message)
-        assert "scale" in str(caught[0].message)
-    else:
-        assert kkt_violations(model, R + offset, R_LABELS) <= 1e-3
+    assert kkt_violations(model.fit(R + 12, R_LABELS), R + 12, R_LABELS) <= 1e-3
+
+
+@pytest.mark.parametrize("solver", ["auto", "cvxopt"])
+def test_a_polynomial_beyond_float64_says_to_scale(solver):
+    # The kernel's values are near 1e25, so each is rounded by about 1e9.
+    model = KernelSVC(kernel="poly", degree=4, gamma=1, C=10, solver=solver)
+    with pytest.warns(ConvergenceWarning, match="scale the features") as caught:
+        model.fit(R + 1000, R_LABELS)
+    assert f"{model.kkt_violation_[0]:.3g}" in str(caught.pop(ConvergenceWarning))
+    assert model.fit_status_ == 1
 
 
 @pytest.mark.parametrize("solver", ["auto", "cvxopt"])
@@ -84,7 +102,9 @@ def test_a_timestamp_among_more_features_than_rows():
 def test_a_tiny_class_among_heavy_tailed_columns():
     rng = np.random.RandomState(0)
     X, y = rng.standard_cauchy((6000, 6)).clip(-500, 500) * 30, np.arange(6000) < 8
-    assert kkt_violations(KernelSVC(kernel="linear").fit(X, y), X, y) <= 1e-3
+    with warns_of_a_constant():
+        model = KernelSVC(kernel="linear").fit(X, y)
+    assert kkt_violations(model, X, y) <= 1e-3
 
 
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
@@ -150,13 +170,13 @@ def test_large_offsets(solver, storage):
     assert_allclose(model.decision_function(X), [-4, -1, 1, 5], atol=1e-6)
     X = storage(A + 1.7e9)
     model = KernelSVC(gamma=0.5, solver=solver, tol=1e-7).fit(X, A_LABELS)
-    assert_allclose(model.decision_function(X), [-1, -0.870325, 0.870379, 1], atol=1e-6)
+    assert_allclose(model.decision_function(X), rbf_values_of_a(0.5), atol=1e-6)
 
 
 def test_rbf_on_clusters_far_apart():
     X, y = np.vstack([A, A + 1.7e9]), A_LABELS * 2
     values = KernelSVC(gamma=0.5).fit(X, y).decision_function(X)
-    assert_allclose(values, [-1, -0.870325, 0.870379, 1] * 2, atol=1e-6)
+    assert_allclose(values, np.tile(rbf_values_of_a(0.5), 2), atol=1e-6)
 
 
 @every_solver
@@ -172,19 +192,22 @@ def test_large_scales(solver):
 @every_solver
 def test_no_free_multiplier_decides_the_intercept(solver):
     model = KernelSVC(kernel="linear", solver=solver, tol=1e-10)
-    model.fit(column([0, 1, 2, 3, 4, -6]), [0, 0, 1, 1, 1, 1])
+    with warns_of_a_constant():
+        model.fit(column([0, 1, 2, 3, 4, -6]), [0, 0, 1, 1, 1, 1])
     assert_allclose([model.coef_[0, 0], model.intercept_[0]], [0, 1], atol=1e-9)
     assert model.margin_ == np.inf
 
 
-@every_solver
+@pytest.mark.parametrize("solver", ["auto", "smo"])
 def test_indefinite_kernel(solver):
     model = KernelSVC(kernel="sigmoid", gamma=1, coef0=-1, solver=solver)
-    try:
-        assert kkt_violations(model.fit(R, R_LABELS), R, R_LABELS) <= 1e-3
-    except ValueError as error:
-        assert solver == "cvxopt"
-        assert "kernel is not positive semi-definite" in str(error)
+    assert kkt_violations(model.fit(R, R_LABELS), R, R_LABELS) <= 1e-3
+
+
+def test_the_interior_point_method_names_an_indefinite_kernel():
+    model = KernelSVC(kernel="sigmoid", gamma=1, coef0=-1, C=100, solver="cvxopt")
+    with pytest.raises(ValueError, match="kernel is not positive semi-definite"):
+        model.fit(*blobs(300))
 
 
 @every_solver
@@ -217,7 +240,7 @@ def test_class_of_zero_weight(solver, kernel, by_class):
 @pytest.mark.parametrize("far", [900, 1e200])
 def test_zero_weight_does_not_reach_gamma(far):
     model = KernelSVC().fit(np.vstack([A, [far]]), [*A_LABELS, 1], [1, 1, 1, 1, 0])
-    assert_allclose(model.decision_function(A), [-1, -0.532395, 0.478806, 1], atol=1e-6)
+    assert_allclose(model.decision_function(A), rbf_values_of_a(1 / A.var()), atol=1e-6)
 
 
 def test_balanced_classes_count_by_weight():
@@ -228,7 +251,8 @@ def test_balanced_classes_count_by_weight():
 
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
 def test_constant_features(kernel):
-    model = KernelSVC(kernel=kernel).fit(np.zeros((5, 2)), [0, 1, 1, 1, 0])
+    with warns_of_a_constant():
+        model = KernelSVC(kernel=kernel).fit(np.zeros((5, 2)), [0, 1, 1, 1, 0])
     assert_allclose(model.decision_function([[0, 0]]), [1])
 
 

@@ -43,7 +43,7 @@ def in_few_rows(value):
 # Rows, with their gamma. Equal terms round alike, so their errors add up.
 ROWS = {
     "plain": (normal(SIZE, 5), "scale"),
-    "float32": ((normal(SIZE, 3) + [0, 101.37, 2020]).astype(np.float32), 1.0),
+    "float32": (np.add(normal(SIZE, 3), [0, 101.37, 2020]).astype(np.float32), 1.0),
     "repeated": (np.sign(normal(SIZE, 3)) / 3, "scale"),
     "equal columns": (normal(SIZE, 1).repeat(700, axis=1), "scale"),
     "far": (normal(SIZE, 3) + 1.7e9, 0.5),

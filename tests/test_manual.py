@@ -1,13 +1,12 @@
 """The code in the README and the manual runs, and their links lead somewhere."""
 
 import re
+import sys
 from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
-
-import skmargin
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,16 +18,24 @@ BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
     [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
     ids=lambda page: page.name,
 )
-def test_code_runs(page, tmp_path, monkeypatch):
+def test_code_runs_and_fits_a_model(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), names)
-    plt.close("all")
-    assert any(
-        getattr(skmargin, name) in [v for v in names.values() if callable(v)]
-        for name in skmargin.__all__
-    )
+    fitted = []
+
+    def watch(frame, event, argument):
+        is_ours = frame.f_globals.get("__name__", "").startswith("skmargin.")
+        if is_ours and frame.f_code.co_name in ("fit", "partial_fit"):
+            fitted.append(True)
+            sys.setprofile(None)
+
+    sys.setprofile(watch)
+    try:
+        exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {})
+    finally:
+        sys.setprofile(None)
+        plt.close("all")
+    assert fitted
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -39,12 +39,7 @@ def test_matches_svc_at_a_tight_tolerance(solver, kernel, classes):
     options = {"kernel": kernel, "C": 2, "tol": 1e-9, "class_weight": {1: 2}}
     if kernel == "sigmoid":
         options["gamma"] = 0.002  # nearly linear, so the optimum is unique
-    try:
-        ours = KernelSVC(solver=solver, **options).fit(X, y)
-    except ValueError as error:
-        assert (solver, kernel) == ("cvxopt", "sigmoid")
-        assert "kernel is not positive semi-definite" in str(error)
-        return
+    ours = KernelSVC(solver=solver, **options).fit(X, y)
     theirs = SVC(**options).fit(X, y)
     assert kkt_violations(ours, X, y).max() < 2e-9
     assert_array_equal(ours.support_, theirs.support_)

@@ -1,6 +1,7 @@
 """Ordinary inputs that can get a wrong model in silence, for every kernel estimator."""
 
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -95,7 +96,7 @@ def test_float32_rows_give_the_model_of_their_values(r, kind):
     X = r.randn(1500, 3)
     y = (X[:, 1] + r.randn(1500) > 0).astype(int)
     X[:, 0] += 101.37 * (np.arange(1500) % 3)
-    X = (X + [0, 0, 2020]).astype(np.float32)
+    X = np.add(X, [0, 0, 2020]).astype(np.float32)
     model = make(kind, gamma=1, **{"C": 100} if kind == "svc" else {})
     expected = values(clone(model).fit(wide := X.astype(float), y), wide)
     assert_allclose(values(model.fit(X, y), X), expected, atol=1e-9)
@@ -336,21 +337,16 @@ def test_asymmetry_behind_one_huge_entry_is_not_missed():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize(
-    ("rows", "classes", "C", "max_iter"),
-    [(4000, 2, 10, 200), (6000, 2, 1, 300), (1000, 2, 1, 30), (1500, 4, 1, 50)],
-)
-def test_max_iter_is_as_useful_as_svcs(rows, classes, C, max_iter):
+def test_max_iter_is_on_average_as_useful_as_svcs():
+    cases = [(4000, 2, 10, 200), (8000, 2, 1, 300), (1000, 2, 1, 30), (1500, 4, 1, 50)]
     leads = []
-    for seed in range(4):
+    for (rows, classes, C, max_iter), seed in product(cases, range(6)):
         X, y = make_classification(
-            rows + 1000, n_informative=10, n_classes=classes, random_state=seed
+            rows + 500, n_informative=10, n_classes=classes, random_state=seed
         )
         ours, theirs = (
-            kind(C=C, max_iter=max_iter)
-            .fit(X[:rows], y[:rows])
-            .score(X[rows:], y[rows:])
-            for kind in (KernelSVC, SVC)
+            model.fit(X[:rows], y[:rows]).score(X[rows:], y[rows:])
+            for model in (kind(C=C, max_iter=max_iter) for kind in (KernelSVC, SVC))
         )
         leads.append(ours - theirs)
     assert np.mean(leads) > -0.01

@@ -16,11 +16,8 @@ def conclude(
     iterate: Iterate, survey: kkt.Survey, lower: Array, upper: Array
 ) -> Solutions:
     """Return the solutions, judged by the problems' own bounds."""
-    vanishes = unbounded = np.zeros(len(iterate), bool)
-    if (
-        survey.signal.min() < 0.5
-        and (vanishes := find_vanishing(iterate, survey)).any()
-    ):
+    unbounded, vanishes = np.zeros(len(iterate), bool), find_vanishing(iterate, survey)
+    if vanishes.any():
         survey = iterate.survey()
     if iterate.has_ceiling:
         capped = iterate.at_ceiling()
