@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import OutlierMixin
 
+from skmargin._solver.precision import EPSILON, ON_BOUND, PROMISED
 from skmargin._solver.problem import Limits
 from skmargin._svm.formulations import Machines, TrainingSets, one_class
 from skmargin._svm.machine import MACHINE_RULES, NU, SupportVectorMachine, warn
 from skmargin._utils import parameters as rules
 from skmargin._utils.rows import count_rows, take_rows
 from skmargin._utils.typing import Array, Data
-from skmargin._utils.validation import all_or_nothing, check_weights
+from skmargin._utils.validation import all_or_nothing, as_dense, check_weights
 
 RULES = MACHINE_RULES | {"nu": NU}
 
@@ -118,7 +120,7 @@ n_features_in_, feature_names_in_
         last_fit = self._last_fit()
         X = self._check_training_rows(X)
         weights = check_weights(sample_weight, count_rows(X))
-        self._fit_one_machine(X, np.zeros(len(weights)), weights, last_fit)
+        machines = self._fit_one_machine(X, np.zeros(len(weights)), weights, last_fit)
         if self._vanishes[0]:
             self.intercept_ = np.zeros(1)
             warn(
@@ -126,8 +128,31 @@ n_features_in_, feature_names_in_
                 "rows surround the origin. Another kernel, such as 'rbf', may help.",
                 UserWarning,
             )
+        elif self.kernel == "linear" and self.fit_status_ == 0:
+            self._tighten_linear_boundary(X, weights, machines)
         self.offset_ = 0.0 - self.intercept_
         return self
+
+    def _tighten_linear_boundary(
+        self, X: Data, weights: Array, machines: Machines
+    ) -> None:
+        """Allow only for the rounding of x·w, not for that of a sum of kernel values.
+
+        On raw columns the latter can be larger than the scores' whole range.
+        """
+        if machines.allowances[0] <= PROMISED * machines.units[0]:
+            return
+        self._weights = self._linear_weights()
+        self._freeze()
+        scores, used = self._kernel_sums(X)[:, 0], weights > 0
+        room = weights.copy()
+        room[self.support_] -= as_dense(self.dual_coef_)[0]
+        inliers = scores[room > ON_BOUND * weights]
+        boundary = machines.allowances[0] - self.intercept_[0]
+        boundary = min(boundary, inliers.min(initial=scores[used].max()))
+        n_terms = np.diff(X.indptr).max() if sparse.issparse(X) else X.shape[1]
+        size = as_dense(abs(X) @ abs(self._weights))[used].max()
+        self.intercept_ = np.array([EPSILON * (n_terms + 1) * size - boundary])
 
     def _formulate(self, sets: TrainingSets, limits: Limits) -> Machines:
         return one_class(sets, float(self.nu), limits)

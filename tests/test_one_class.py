@@ -97,6 +97,35 @@ def test_keeping_the_boundary_rows_in_does_not_break_tol(seed):
     )
 
 
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("scales", "origins"),
+    [
+        ([1, 1e6], [3, 0]),
+        ([1, 1e8], [3, 0]),
+        ([6, 1], [2010, 0]),
+        pytest.param(  # scores of 1e20 cannot be certified to tol
+            [1, 1e7],
+            1.7e9,
+            marks=pytest.mark.filterwarnings("ignore:The KKT violation"),
+        ),
+    ],
+)
+def test_the_linear_kernel_on_raw_columns(scales, origins, storage):
+    rows = storage(X[:, :2] * scales + origins)
+    model = KernelOneClassSVM(kernel="linear", nu=0.201).fit(rows)
+    # Two columns and one sum leave at most three multipliers free.
+    assert 0.201 - 3 / 500 <= np.mean(model.predict(rows) < 0) <= 0.201
+    for row in model.support_[sparse.csr_array(model.dual_coef_).data < 1]:
+        assert model.predict(rows[[row]]) == 1
+
+
+def test_tol_holds_for_many_rows_with_a_year():
+    rows = np.random.RandomState(0).randn(10_000, 3) + np.array([0, 0, 2010])
+    model = KernelOneClassSVM(kernel="linear").fit(rows)
+    assert kkt_violations(model, "one_class", rows) <= model.tol
+
+
 @pytest.mark.parametrize("rows", [X, np.zeros((5, 4))])
 def test_rows_around_the_origin_give_a_constant_linear_model(rows):
     with pytest.warns(UserWarning, match="surround the origin"):

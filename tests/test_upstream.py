@@ -108,7 +108,9 @@ def test_a_sparse_fit_without_support_vectors():
     assert_allclose(model.predict(X), 1.5)
 
 
-def test_weights_that_leave_nu_svc_one_class():
+def test_weights_that_leave_nu_svc_one_class_or_none():
+    with pytest.raises(ValueError, match="zero or negative weights"):
+        KernelNuSVC().fit(X, Y, np.zeros(6))
     with pytest.raises(ValueError, match="belong to the same class"):
         KernelNuSVC().fit(X, Y, [0, -0.5, 0, 1, 1, 1])
 

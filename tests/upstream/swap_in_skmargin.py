@@ -24,11 +24,13 @@ EXCEPTIONS = {
     "test_custom_kernel_not_array_input.*SVC": "its kernel fills only square matrices",
     "test_svr_errors": "a kernel of the wrong shape is refused by fit, not by predict",
     "test_sparse_fit_support_vectors_empty": "needs epsilon=0.1, not 0.1 deviations",
-    "test_negative_weights_svc_leave_just_one_label.*NuSVC": "the class is blamed",
-    "test_n_iter_libsvm.*(4|dataset2)-NuSVC": "that data has no margin at nu=0.5",
+    "test_negative_weights_svc_leave_just_one_label.*NuSVC": "nu is not blamed",
+    "test_n_iter_libsvm.*-4-NuSVC": "that data has no margin at nu=0.5",
     "test_perceptron_correctness": "needs standardize=False, average=False",
     "test_perceptron_l1_ratio": "needs average=False, or two accuracies tie",
 }
+if sklearn.__version__.startswith("1.6."):  # later ones also accept our message
+    EXCEPTIONS["test_negative_sample_weights_mask_all.*NuSVC"] = "nu is not blamed"
 # The sparse comparison helper ends by requiring this refusal. All else in it runs.
 SPARSE_REFUSAL = "cannot use sparse input in 'SVC' trained on dense data"
 

@@ -25,9 +25,10 @@ def one_class(sets: TrainingSets, nu: Any, limits: Limits) -> Machines:
         guess=None if sets.guess is None else sets.guess / by_row,
     )
     found = solve(problems, limits)
-    intercepts = _boundaries(sets, upper, found, limits) + _rounding(sets, found.c)
-    machines = Machines.of(found, -found.r, intercepts).times(sets, unit)
-    return machines._replace(violations=found.violations * unit)
+    allowances = _rounding(sets, found.c)
+    intercepts = _boundaries(sets, upper, found, limits) + allowances
+    machines = Machines.of(found, -found.r, intercepts)._replace(allowances=allowances)
+    return machines.times(sets, unit)._replace(violations=found.violations * unit)
 
 
 def _boundaries(

@@ -58,6 +58,7 @@ class Machines(NamedTuple):
     squared_norms: Array  # of f / unit, and exactly 0 where f is constant
     weights: Array  # as in `Solutions`
     epsilons: Array  # half the width of a regression's tube
+    allowances: Array  # how far a one-class intercept was raised against rounding
     units: Array  # the size of f's values, against which they must be accurate
 
     @classmethod
@@ -74,6 +75,7 @@ class Machines(NamedTuple):
             squared_norms=found.squared_norms,
             weights=found.weights,
             epsilons=np.zeros(len(intercepts)),
+            allowances=np.zeros(len(intercepts)),
             units=np.ones(len(intercepts)),
         )
 
@@ -88,6 +90,7 @@ class Machines(NamedTuple):
             intercepts=self.intercepts * units,
             weights=weights,
             epsilons=self.epsilons * units,
+            allowances=self.allowances * units,
             units=units,
         )
 
