@@ -1,5 +1,7 @@
 """What the regressors, KernelNuSVC and KernelOneClassSVM all promise."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -194,6 +196,18 @@ def test_a_warm_start_saves_steps(kind):
     assert np.sum(model.fit(X, y, weights).n_iter_) <= cold / 20
     model.fit(X[:597], y[:597], weights[:597])
     assert np.sum(model.fit(X, y, weights).n_iter_) < cold
+
+
+def test_memory_follows_cache_size_and_not_the_squared_rows(kind):
+    X, y, _ = data(kind, 6000, classes=2)  # whose float32 kernel takes 144 MB
+    model = ours(kind, cache_size=8).fit(X, y)  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        values(model.fit(X, y), X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * 8 * 2**20
 
 
 def test_threads_agree(kind):

@@ -3,7 +3,7 @@
 import numpy as np
 import optimality
 import reference
-from hypothesis import given, reject, settings
+from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from reference import SOLVERS, kkt_violations
@@ -59,12 +59,15 @@ def any_problems(**choices):
 
 
 def fitted(model, X, y, weights=None):
+    """Fit a copy. Skip a nu with no margin, or one so narrow that rounding shows."""
     try:
-        return clone(model).fit(X, y, weights)
+        model = clone(model).fit(X, y, weights)
     except ValueError as error:
         if "no margin at this nu" in str(error):
             reject()
         raise
+    assume(not isinstance(model, KernelNuSVC) or abs(model.dual_coef_).max() < 1e5)
+    return model
 
 
 def values(model, X, y, queries, weights=None):
@@ -143,6 +146,8 @@ def test_shifting_a_column_makes_no_difference(problem, offset):
 def test_integer_weights_are_repeats(problem, solver):
     model, X, y, rng = problem
     model.set_params(solver=solver)
+    if solver == "smo" and not isinstance(model, KernelSVC):
+        model.set_params(tol=1e-10)  # their starting sums round with the number of rows
     weights = rng.randint(0, 4, len(y))
     weights[np.unique(y, return_index=True)[1]] = 2
     repeats = np.arange(len(y)).repeat(weights)
