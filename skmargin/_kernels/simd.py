@@ -12,19 +12,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
+from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
+from skmargin._utils.scans import VECTOR_BYTES
 from skmargin._utils.typing import Pointer
 
-_FEATURES = (
-    get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-)
-_VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
-
 ROWS = 4  # a tile's rows; with two vectors each, their sums fill the FMA pipeline
-LANES = _VECTOR_BYTES // 2  # points in a group of a panel
+LANES = VECTOR_BYTES // 2  # points in a group of a panel
 RUN = 64  # features are summed in runs, which keeps the rounding bound small
 EXP2_ROUNDINGS = 8  # `exp2` is within this many unit roundoffs of the truth, for x <= 0
 
@@ -62,7 +57,7 @@ type_callable(exp2)(lambda context: lambda x: x)
 def _generate_measure(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     rows, panel, out, stride, width, groups, subtract = values
     size = signature.args[0].dtype.bitwidth // 8
-    count, index = _VECTOR_BYTES // size, stride.type
+    count, index = VECTOR_BYTES // size, stride.type
     real = context.get_value_type(signature.args[0].dtype)
     vector = ir.VectorType(real, count)
     cells = [(row, half) for row in range(ROWS) for half in range(2)]

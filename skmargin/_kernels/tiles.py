@@ -16,7 +16,8 @@ _NO_DOUBLE, _NO_SINGLE = read_only(np.empty(0)), read_only(np.empty(0, np.float3
 
 def run_depth(n_terms: Any) -> Any:
     """Return the most roundings of a term, in a sum that is taken in runs."""
-    return np.minimum(n_terms, SUM_RUN) + n_terms / SUM_RUN + 3
+    least = np.minimum if isinstance(n_terms, np.ndarray) else min
+    return least(n_terms, SUM_RUN) + n_terms / SUM_RUN + 3
 
 
 class Source(NamedTuple):

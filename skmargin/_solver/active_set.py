@@ -17,12 +17,12 @@ from skmargin._kernels.tiles import SUM_RUN, add_rows
 from skmargin._solver import cholesky
 from skmargin._solver.cost import LAPACK_FROM, factor_work, pivot_work
 from skmargin._solver.kkt import onto_bounds
-from skmargin._solver.precision import RIDGE
+from skmargin._solver.precision import ON_BOUND, RIDGE
 from skmargin._utils.jit import jit, pointer
 from skmargin._utils.typing import Array, Pointer
 
 _inner = jit(no_cpython_wrapper=True)
-_SPACES = 7
+_SPACES = 8
 
 
 class Blocks(NamedTuple):
@@ -46,6 +46,14 @@ def make_blocks(K: Array, starts: Array, groups: Array, n_groups: int) -> Blocks
     return Blocks(
         K, np.empty(len(K)), starts, groups, members, members - 1, n_rows, space
     )
+
+
+class Bases(NamedTuple):
+    """The basic variables of the searches that settled, one after another."""
+
+    variables: Array
+    groups: Array  # numbered through the batch
+    gradient: Array  # the residuals, less their group's mean
 
 
 class _Basis(NamedTuple):
@@ -78,20 +86,26 @@ def _basis_of(blocks: Blocks, p: int, corner: int) -> _Basis:
         pointer(space, 3 * room),
         pointer(space, 4 * room),
         pointer(space, 5 * room),
-        pointer(space, 6 * room),
+        pointer(space, 7 * room),
     )
 
 
 @jit()
 def search(
-    blocks: Blocks, state: tuple[Array, ...], rank: float, goals: Array, work: Array
-) -> None:
+    blocks: Blocks,
+    state: tuple[Array, ...],
+    rank: float,
+    goals: Array,
+    work: Array,
+    found: Bases,
+) -> int:
     """Move each c to a point whose Newton step is optimal to its goal.
 
     `state` is r, c and the bounds. `work` holds each problem's budget, and is left with
-    what it spent.
+    what it spent. Return how many basic variables were `found`.
     """
-    corner = 0
+    corner = count = 0
+    gradient = pointer(blocks.space, 6 * blocks.space.shape[1])
     pushed, is_basic = (
         pointer(blocks.space, 0),
         pointer(blocks.space, blocks.space.shape[1]),
@@ -117,15 +131,15 @@ def search(
                 factored += 1
             spent += pivot_work(size, n)
 
-            spread, length = _centre(b, size, r, step), 0.0
+            spread, length = _centre(b, size, r, gradient), 0.0
             for k in range(n):
-                pushed[k] = 0.0
+                pushed[k], step[k] = 0.0, gradient[k] if k < size else 0.0
             if spread > goal:
                 _newton_step(b, size, step)
                 add_rows(b.K, n, members, step, size, pushed, n)
                 slope = curvature = 0.0
                 for q in range(size):
-                    slope += step[q] * (r[members[q]] - b.levels[max(b.groups[q], 0)])
+                    slope += step[q] * gradient[q]
                     curvature += step[q] * pushed[members[q]]
                 if not 0 < slope < np.inf:
                     break
@@ -174,8 +188,14 @@ def search(
                 )
                 size, last_spread = n if n_gone == n else size + 1, np.inf
         blocks.n_rows[p], work[p] = settled, spent
-        for q in range(settled, n):
-            b.groups[q] = -1
+        for q in range(settled):
+            if b.groups[q] >= 0:
+                found.variables[count], found.gradient[count] = (
+                    start + members[q],
+                    gradient[q],
+                )
+                found.groups[count], count = p * b.n_groups + b.groups[q], count + 1
+    return count
 
 
 @_inner
@@ -292,12 +312,47 @@ def _worst_violator(
 
 @jit()
 def solve_bases(blocks: Blocks, x: Array) -> None:
-    """Overwrite gradients, laid out like the rows of the factors, with Newton steps."""
-    corner = 0
+    """Overwrite gradients, laid out like `Bases`, with their Newton steps."""
+    corner = count = 0
     for p in range(len(blocks.n_rows)):
-        b = _basis_of(blocks, p, corner)
-        _newton_step(b, blocks.n_rows[p], pointer(x, blocks.starts[p]))
+        b, size, at = _basis_of(blocks, p, corner), blocks.n_rows[p], count
         corner += b.n * b.n
+        for q in range(size):
+            b.step[q], at = x[at] if b.groups[q] >= 0 else 0.0, at + (b.groups[q] >= 0)
+        _newton_step(b, size, b.step)
+        for q in range(size):
+            if b.groups[q] >= 0:
+                x[count], count = b.step[q], count + 1
+
+
+@jit()
+def take_steps(
+    found: Bases,
+    d: Array,
+    c: Array,
+    lower: Array,
+    upper: Array,
+    n_groups: int,
+    taken: Array,
+) -> None:
+    """Add each problem's d to its basis, unless that leaves the box.
+
+    It may, as a singular block's step is mostly noise. Mark where a free variable took it.
+    """
+    first = 0
+    while first < len(d):
+        p, last, inside, any_free = found.groups[first] // n_groups, first, True, False
+        while last < len(d) and found.groups[last] // n_groups == p:
+            k, step = found.variables[last], d[last]
+            d[last] = onto_bounds(c[k], step, lower[k], upper[k])
+            inside &= abs(d[last] - c[k] - step) <= 2 * ON_BOUND * (
+                abs(c[k]) + abs(step)
+            )
+            any_free |= lower[k] < d[last] < upper[k]
+            last += 1
+        for at in range(first, last if inside else first):
+            c[found.variables[at]] = d[at]
+        taken[p], first = inside and any_free, last
 
 
 @jit()

@@ -25,7 +25,7 @@ def certify(iterate: Iterate, chosen: Array) -> Survey:
         rows = _in_doubt(iterate, chosen)
 
     survey = iterate.survey()
-    if survey.at_most.max() > min(precision.PROMISED, iterate.tol.min()):
+    if np.count_nonzero(survey.at_most > np.minimum(iterate.tol, precision.PROMISED)):
         undecided = (survey.at_most > iterate.tol) & (survey.at_least <= iterate.tol)
         blurred = (survey.at_most > precision.PROMISED) & (
             survey.violation < precision.PROMISED / 2
@@ -43,6 +43,8 @@ def certify(iterate: Iterate, chosen: Array) -> Survey:
 
 
 def _in_doubt(iterate: Iterate, chosen: Array) -> Array:
+    if not np.count_nonzero(iterate.inexact):
+        return np.empty(0, np.intp)
     rows = iterate.undecided(chosen, in_doubt=True)
     return rows[iterate.inexact[rows]]
 

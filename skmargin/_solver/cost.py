@@ -113,6 +113,11 @@ def block_work(size: Array, entry_work: float) -> Array:
     return size * size * (1 + entry_work)
 
 
+def small_block_work(spare_work: Array) -> Array:
+    """Return the work of a block that costs less than handling a part of it."""
+    return 600 + spare_work / 12
+
+
 def granted_work(n_free: Array, entry_work: float) -> Array:
     """Return what a finish may spend on this many free multipliers in any case.
 

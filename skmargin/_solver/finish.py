@@ -17,7 +17,7 @@ def finish(iterate: Iterate, chosen: Array, survey: Survey) -> Array:
     That is among the rows near the margin; `certify` has the word on the others.
     """
     settled = np.zeros(len(iterate), bool)
-    if not chosen.any():
+    if not np.count_nonzero(chosen):
         return settled
     rows, sizes, block_work, budget = _plan(iterate, chosen, survey)
     edges = rows.searchsorted(iterate.starts)
@@ -56,6 +56,11 @@ def _plan(iterate: Iterate, chosen: Array, survey: Survey) -> tuple[Array, ...]:
 
     # Residuals may yet move by several times the violation, and by float32's error.
     slack = 10 * violation + cost.FINISHING_SLACK * np.minimum(survey.signal, 1)
+    # A block of all rows spares the products with the others, and their checks.
+    slack[
+        cost.block_work(iterate.sizes, entry_work)
+        < cost.small_block_work(iterate.spare_work)
+    ] = np.inf
     for narrowing in (0.03, 0.0, 0.0):
         rows = iterate.undecided(chosen, slack)
         sizes = iterate.runs(rows).sizes
@@ -65,7 +70,7 @@ def _plan(iterate: Iterate, chosen: Array, survey: Survey) -> tuple[Array, ...]:
             block_work * (1 + (violation > iterate.tol) * (slack > 0)) + factor_work
             > budget
         ) | (sizes > largest)
-        if not (too_large := too_large & chosen).any():
+        if not np.count_nonzero(too_large := too_large & chosen):
             break
         slack = np.where(too_large, narrowing * np.minimum(slack, 3), slack)
     else:
@@ -83,63 +88,37 @@ def _finish_together(iterate: Iterate, rows: Array, budget: Array) -> Array:
     runs = iterate.runs(rows)
     K = iterate.gram.blocks(runs, np.float64, iterate.team)
     c, lower, upper = iterate.c[rows], iterate.lower[rows], iterate.upper[rows]
-    outside = iterate.c.copy()
-    outside[rows] = 0
-    others = outside.nonzero()[0]
-    iterate.accept(
-        rows, _push(K, runs, c) + iterate.product(rows, others, outside[others])
-    )
+    products = _push(K, runs, c)
+    if np.count_nonzero(c) < np.count_nonzero(iterate.c):
+        outside = iterate.c.copy()
+        outside[rows] = 0
+        others = outside.nonzero()[0]
+        products += iterate.product(rows, others, outside[others])
+    iterate.accept(rows, products)
 
     blocks = active_set.make_blocks(
         K, runs.edges, iterate.group_of(rows), iterate.n_groups
     )
-    r, found = iterate.r[rows], c.copy()
+    found, room = c.copy(), (*np.empty((2, len(c)), np.intp), np.empty(len(c)))
     goals = (
         np.minimum(iterate.tol / 10, precision.EXACT)
         + precision.EPSILON * iterate.strain
     )
-    active_set.search(
-        blocks, (r.copy(), found, lower, upper), float(iterate.gram.rank), goals, budget
-    )
-    settled = blocks.n_rows > 0
-
-    if len(slots := (blocks.member_groups >= 0).nonzero()[0]):
-        owners = iterate.owner[rows[slots]]
-        basis = runs.edges[owners] + blocks.members[slots]
-        if (change := found - c).any():
-            r -= _push(K, runs, change)
-        step = solve_equality_qp(
-            blocks,
-            slots,
-            basis,
-            owners * iterate.n_groups + blocks.member_groups[slots],
-            r[basis],
+    state, rank = (iterate.r[rows], found, lower, upper), float(iterate.gram.rank)
+    iterate.by_cvxopt &= runs.sizes == 0
+    if count := active_set.search(
+        blocks, state, rank, goals, budget, active_set.Bases(*room)
+    ):
+        bases = active_set.Bases(*(array[:count] for array in room))
+        d = solve_equality_qp(blocks, bases)
+        active_set.take_steps(
+            bases, d, found, lower, upper, iterate.n_groups, iterate.by_cvxopt
         )
-        moved, inside = _inside_box(found[basis], step, lower[basis], upper[basis])
-        # A singular block's step may be mostly noise; the search's point then stands.
-        solved = settled & (np.bincount(owners, ~inside, len(iterate)) == 0)
-        found[basis] = np.where(solved[owners], moved, found[basis])
-        has_free = iterate.totals((found > lower) & (found < upper), rows) > 0
-        iterate.by_cvxopt[runs.sizes > 0] = (solved & has_free)[runs.sizes > 0]
     iterate.move(rows, found, _push(K, runs, found - c))
-    return settled
+    return blocks.n_rows > 0
 
 
 def _push(K: Array, runs: Runs, x: Array) -> Array:
     out = np.empty(len(x))
     active_set.push(K, runs.edges, x, out)
     return out
-
-
-def _inside_box(
-    c: Array, step: Array, lower: Array, upper: Array
-) -> tuple[Array, Array]:
-    """Return c + step, on a bound that it is within rounding of, and if it is inside."""
-    moved = c + step
-    rounding = precision.ON_BOUND * (np.abs(c) + np.abs(step))
-    snapped = np.where(
-        moved + rounding >= upper,
-        upper,
-        np.where(moved - rounding <= lower, lower, moved),
-    )
-    return snapped, np.abs(snapped - moved) <= rounding

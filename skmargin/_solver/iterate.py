@@ -9,12 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from skmargin._kernels.gram import Runs
-from skmargin._solver import cost, kkt
+from skmargin._solver import cost, kkt, updates
 from skmargin._solver.precision import EPSILON, RESOLUTION, SINGLE_RESOLUTION
 from skmargin._solver.problem import Limits, Problems
 from skmargin._utils.typing import Array
 
-_BY_VARIABLE = ("ids", "t", "lower", "upper", "c", "r", "error", "inexact")
+_BY_VARIABLE = (
+    *("ids", "t", "lower", "upper", "reach", "rounding"),
+    *("c", "r", "error", "inexact"),
+)
 _BY_PROBLEM = (
     *("sizes", "tol", "spare_work", "strain", "ceiling", "in_float64"),
     *("steps", "work", "finishing_work", "by_cvxopt", "weights", "holds_weights"),
@@ -62,30 +65,23 @@ class Iterate:
         size, count = len(self.t), len(self.sizes)
         self.c, self.r = np.zeros(size), self.t.copy()
         self.error, self.inexact = np.zeros(size), np.zeros(size, bool)
-        (
-            self.tol,
-            self.spare_work,
-            self.ceiling,
-            self.steps,
-            self.work,
-            self.finishing_work,
-        ) = np.zeros((6, count))
-        self.tol[:], self.spare_work[:], self.ceiling[:] = (
-            limits.tol,
-            cost.SPARE_WORK / count,
-            np.inf,
+        self.reach = self.gram.reach[self.ids]
+        self.rounding = self.gram.product_error(self.ids, self.longest, np.float64)
+        self.steps, self.work, self.finishing_work = np.zeros((3, count))
+        self.tol = self.steps + limits.tol
+        self.spare_work, self.ceiling = (
+            self.steps + cost.SPARE_WORK / count,
+            self.steps + np.inf,
         )
         self.by_cvxopt, self.holds_weights = np.zeros((2, count), bool)
         self.weights = np.empty(count, object)
         self.is_alone = count == 1
         # How large the terms of a residual may get, whose sum is about 1.
         with np.errstate(over="ignore"):
-            terms = (self.upper - self.lower) * (
-                self.gram.reach[self.ids] ** 2 + 1e-300
-            )
+            terms = (self.upper - self.lower) * (self.reach * self.reach + 1e-300)
         self.strain = self.totals(terms) / np.maximum(self.sizes, 1)
         self.in_float64 = self.strain > SINGLE_RESOLUTION * self.gram.suits_float32
-        self.has_ceiling = self.strain.max() > RESOLUTION / 100
+        self.has_ceiling = np.count_nonzero(self.strain > RESOLUTION / 100) > 0
         if self.has_ceiling:
             self.lower, self.upper = self.lower.copy(), self.upper.copy()
             for p in np.flatnonzero(self.strain > RESOLUTION / 100):
@@ -93,6 +89,7 @@ class Iterate:
 
     def _index(self, edges: Array) -> None:
         self.edges, self.starts = edges, edges[:: self.n_groups].copy()
+        self.longest = int(self.sizes[self.sizes.argmax()])
         self.owner = np.arange(len(self.sizes)).repeat(self.sizes)
 
     def __len__(self) -> int:
@@ -172,8 +169,8 @@ class Iterate:
 
         `in_doubt` adds those that the residuals' errors leave room for.
         """
-        slacks, rows = np.empty(len(self)), np.empty(len(self.c), np.intp)
-        slacks[:] = np.where(chosen, slack, -1.0)
+        slacks = np.where(chosen, slack + 0 * self.steps, -1.0)
+        rows = np.empty(len(self.c), np.intp)
         return rows[
             : kkt.list_undecided(self.edges, slacks, self._state, float(in_doubt), rows)
         ]
@@ -206,18 +203,12 @@ class Iterate:
         )
         return self.gram.products(left, right, weights, dtype, self.team)
 
-    def product_error(
-        self, rows: Array, weights: Array, dtype: type = np.float64
-    ) -> Array:
-        """Bound the error of these rows' products with `weights` over all variables."""
-        owners, used = self.owner[rows], weights.nonzero()[0]
-        mass = self.totals(
-            self.gram.reach[self.ids[used]] * np.abs(weights[used]), used
-        )
-        n_terms = np.bincount(self.owner[used], minlength=len(self))
-        return (
-            self.gram.product_error(self.ids[rows], n_terms[owners], dtype)
-            * mass[owners]
+    def _bounds(self, dtype: type) -> tuple[Array, Array]:
+        """Return the variables' reach, and their products' errors per unit of mass."""
+        if dtype is np.float64 and self.gram.reach_is_final:
+            return self.reach, self.rounding
+        return self.gram.reach[self.ids], self.gram.product_error(
+            self.ids, self.longest, dtype
         )
 
     def refresh(self, rows: Array) -> None:
@@ -227,8 +218,14 @@ class Iterate:
 
     def accept(self, rows: Array, products: Array, dtype: type = np.float64) -> None:
         """Set these residuals from their values of Kc, computed in this precision."""
-        self.r[rows] = r = self.t[rows] - products
-        self.error[rows] = self.product_error(rows, self.c, dtype) + EPSILON * np.abs(r)
+        if dtype is np.longdouble:  # subtract first, so that only the result is rounded
+            state, products = (
+                (0 * self.t, *self._state[1:]),
+                (products - self.t[rows]).astype(float),
+            )
+        else:
+            state = self._state
+        updates.accept(self.starts, state, self._bounds(dtype), rows, products)
         self.inexact[rows] = dtype is np.float32
 
     def start_from(self, start: Array | None, guess: Array | None) -> None:
@@ -259,51 +256,25 @@ class Iterate:
     @contextmanager
     def screening(self, dtype: type) -> Iterator[Variables]:
         """Lend the variables to SMO, and then allow for the rounding that it followed."""
-        ids, gram = self.ids, self.gram
-        reach, travel = gram.reach[ids], np.zeros(len(ids))
+        ids, gram, travel = self.ids, self.gram, np.zeros(len(self.ids))
+        box = self.t, self.lower, self.upper, self._bounds(np.float64)[0]
         yield Variables(
-            ids,
-            self.t,
-            self.lower,
-            self.upper,
-            reach,
-            gram.diagonal[ids],
-            self.c,
-            self.r,
-            travel,
-            self.edges,
+            ids, *box, gram.diagonal[ids], self.c, self.r, travel, self.edges
         )
-        rows = travel.nonzero()[0]
-        # Updates round in float64: each term of one, and the multipliers and residuals
-        # after each. 2**-30 allows for millions of such roundings in a row.
-        mass = self.totals(reach * np.abs(self.c))[self.owner[rows]] + travel[rows]
-        updates = 2.0**-30 * (gram.reach[ids[rows]] * mass + np.abs(self.t[rows]))
-        self.error[rows] += gram.entry_error(dtype)[ids[rows]] * travel[rows] + updates
-        if not gram.reach_is_final:
-            self.error[rows] = np.inf
-        self.inexact[rows], self.by_cvxopt[self.owner[rows]] = True, False
+        # A reach that has grown meanwhile leaves the travel unknown.
+        rounding = gram.entry_error(dtype)[ids] + (0 if gram.reach_is_final else np.inf)
+        bounds = self._bounds(np.float64)[0], rounding
+        updates.follow_smo(
+            self.starts, self._state, bounds, travel, self.inexact, self.by_cvxopt
+        )
 
     def move(self, rows: Array, c: Array, pushed: Array) -> None:
         """Set these multipliers, given the float64 K[rows, rows] @ their change.
 
         The other rows' errors widen by what the change may do to them.
         """
-        change = np.zeros(len(self.c))
-        change[rows] = own = c - self.c[rows]
-        rounding, reach = self.product_error(rows, change), self.gram.reach[self.ids]
-        if self.gram.is_definite:  # Cauchy-Schwarz in the kernel's space
-            energy = self.totals(
-                own * pushed + np.abs(own) * (rounding + 1e-9 * np.abs(pushed)), rows
-            )
-            effect = np.sqrt(np.maximum(energy, 0))
-        else:
-            effect = self.totals(reach * np.abs(change))
-        widening = reach * effect[self.owner]
-        widening[rows] = 0
-        self.inexact |= widening > 0
-        self.c[rows], self.r[rows] = c, self.r[rows] - pushed
-        widening[rows] = rounding + EPSILON * np.abs(self.r[rows])
-        self.error += widening
+        given = self.starts, self._state, self._bounds(np.float64), rows, c, pushed
+        updates.move(*given, self.gram.is_definite, self.inexact)
 
     def jump(self, rows: Array, c: Array) -> None:
         """Set these multipliers of a single problem, and bring its residuals along."""

@@ -48,7 +48,7 @@ def extremes(
     )
 
 
-@jit(nogil=False)
+@jit()
 def survey(edges: Array, state: tuple[Array, ...], out: Array, offsets: Array) -> None:
     """Fill in the fields of a `Survey`: `offsets`, and the others as rows of zeros."""
     t, r, error = pointer(state[0], 0), pointer(state[1], 0), pointer(state[2], 0)
@@ -83,7 +83,7 @@ def survey(edges: Array, state: tuple[Array, ...], out: Array, offsets: Array) -
         pointer(offsets, 0)[group] = offset
 
 
-@jit(nogil=False)
+@jit()
 def list_undecided(
     edges: Array, slacks: Array, state: tuple[Array, ...], trust: float, out: Array
 ) -> int:

@@ -25,40 +25,31 @@ def view(vector: matrix) -> Array:
     return np.frombuffer(vector)
 
 
-def solve_equality_qp(
-    blocks: active_set.Blocks, slots: Array, basis: Array, groups: Array, r: Array
-) -> Array:
-    """Return the best d of all the blocks' basic variables, as one block-diagonal QP.
-
-    These have the rows `slots` of the factors, `basis` of the blocks, and these groups.
-    """
-    counts = np.bincount(groups)
-    spread, pushed = np.zeros((2, len(blocks.groups)))
+def solve_equality_qp(blocks: active_set.Blocks, bases: active_set.Bases) -> Array:
+    """Return the best d of all the blocks' basic variables, as one block-diagonal QP."""
+    variables, groups, gradient = bases
 
     def P(u: matrix, v: matrix, alpha: float = 1, beta: float = 0) -> None:
-        spread[basis] = view(u)
+        (spread, pushed), out = np.zeros((2, len(blocks.groups))), view(v)
+        spread[variables] = view(u)
         active_set.push(blocks.K, blocks.starts, spread, pushed)
-        view(v)[:] = alpha * pushed[basis] + beta * view(v)
+        out[:] = alpha * pushed[variables] + beta * out
 
     def A(
         u: matrix, v: matrix, alpha: float = 1, beta: float = 0, trans: str = "N"
     ) -> None:
+        out = view(v)
         applied = np.bincount(groups, view(u)) if trans == "N" else view(u)[groups]
-        view(v)[:] = alpha * applied + beta * view(v)
+        out[:] = alpha * applied + beta * out
 
     def solve(x: matrix, y: matrix, z: matrix) -> None:
-        gradient = np.zeros(len(spread))
-        gradient[slots] = view(x)
-        active_set.solve_bases(blocks, gradient)
-        view(x)[:] = gradient[slots]
+        active_set.solve_bases(blocks, view(x))
 
-    # A constant in a group's r changes nothing but the rounding.
-    q = (np.bincount(groups, r) / np.maximum(counts, 1))[groups] - r
     answer = solvers.qp(
         P,
-        matrix(q),
+        matrix(-gradient),
         A=A,
-        b=matrix(0.0, (len(counts), 1)),
+        b=matrix(0.0, (int(groups.max()) + 1, 1)),
         kktsolver=lambda scaling: solve,
         options={"show_progress": False},
     )

@@ -29,7 +29,7 @@ def screen(iterate: Iterate, chosen: Array, target: Array) -> Array:
         (np.float32, chosen & ~iterate.in_float64),
         (np.float64, chosen & iterate.in_float64),
     ):
-        if own.any():
+        if np.count_nonzero(own):
             goals[:, MAX_STEPS] = steps_left * own
             with iterate.screening(dtype) as variables:
                 _screen_in(dtype, iterate, variables, goals)
@@ -42,7 +42,7 @@ def _goals(iterate: Iterate, target: Array) -> tuple[Array, Array]:
     limits, sizes, rank = iterate.limits, iterate.sizes, iterate.gram.rank
     goals = np.zeros((len(iterate), 7))
     goals[:, TARGET] = target
-    if iterate.steps.any():
+    if np.count_nonzero(iterate.steps):
         goals[:, SHARP] = np.inf
         goals[:, MAX_WORK] = (
             0.7 * (iterate.work - iterate.finishing_work) + cost.SPARE_WORK / 10
@@ -52,7 +52,7 @@ def _goals(iterate: Iterate, target: Array) -> tuple[Array, Array]:
         precision.SHARP if limits.exact and limits.solver != "smo" else target
     )
     goals[:, SPARE_WORK], goals[:, MAX_WORK] = iterate.spare_work / 3, np.inf
-    if rank < sizes.max():
+    if rank < iterate.longest:
         goals[:, MAX_WORK] = 1.01 * cost.PATIENCE * cost.interior_work(sizes, rank)
     return goals, np.minimum(iterate.steps_left, cost.healthy_steps(sizes))
 
@@ -66,7 +66,7 @@ def _screen_in(
     direct_size = cost.direct_size(limits.memory, itemsize, source is not None)
     if iterate.is_alone and team.size > 1 and entry_work > cost.WORTH_THREADS:
         direct_size = cost.LARGEST_SET
-    if source and iterate.sizes.max() <= direct_size:
+    if source and iterate.longest <= direct_size:
         run_smo(source, variables, goals, dtype, entry_work, team)
         limits.report(goals[:, STEPS].sum())
         return

@@ -23,11 +23,11 @@ from skmargin._solver.iterate import Variables
 from skmargin._solver.kkt import extremes, onto_bounds
 from skmargin._solver.precision import FAINTEST_SIGNAL, ON_BOUND
 from skmargin._utils.jit import jit, pointer
+from skmargin._utils.scans import scan
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array, Pointer
 
 _BARRED = 1e30  # added to a residual to keep its variable out of a scan
-_scan = jit(no_cpython_wrapper=True, fastmath={"contract", "nsz", "arcp"})
 _exactly = jit(no_cpython_wrapper=True, fastmath=False)
 
 # The columns of `goals`, which has a row for each problem. SMO goes to TARGET within
@@ -76,12 +76,13 @@ def run_smo(
 ) -> None:
     """Improve the problems whose MAX_STEPS is above 0, in place."""
     starts = variables.edges[:: (len(variables.edges) - 1) // len(goals)]
-    size = (
-        int(((starts[1:] - starts[:-1]) * (goals[:, MAX_STEPS] > 0)).max()) + 2 * ROWS
+    sizes = (starts[1:] - starts[:-1]) * (goals[:, MAX_STEPS] > 0)
+    size = int(sizes[sizes.argmax()]) + LANES  # tiles and scans go past the end
+    stored = size * size + ROWS * len(source.centre)
+    rows: Array = np.empty(
+        stored + min(2 * size // 3, LARGEST_COPY) ** 2 + LANES, dtype
     )
-    stored = size * (size + LANES) + ROWS * len(source.centre)
-    rows: Array = np.empty(stored + min(2 * size // 3, LARGEST_COPY) ** 2, dtype)
-    space = source.panel(size, dtype), np.empty((5, size), dtype), np.empty((3, size))
+    space = source.panel(size, dtype), np.zeros((5, size), dtype), np.empty((3, size))
     indices, held = np.empty((6, size), np.intp), np.array([-1, 0, 0, 0])
     first = 0
     while first < len(goals):
@@ -165,7 +166,7 @@ def _solve_some(
         )
         length, deadline, travel, before = n / 4 + 64, -1.0, 0.0, goal[WORK]
         while True:
-            violation, m, unit = _begin_phase(problem, phase, slots)
+            violation, m, flattest = _begin_phase(problem, phase, slots)
             work, target, left = goal[WORK], goal[TARGET], goal[MAX_STEPS] - goal[STEPS]
             allowed, paused = goal[MAX_WORK], work - before > LONGEST_CALL
             if violation <= target:
@@ -183,39 +184,54 @@ def _solve_some(
 
             # The variables set aside may come into violation, so look at them in time.
             enough = max(0.98 * target, PHASE_PROGRESS * violation * (m < n))
-            index_bits = 1
-            while index_bits < m:
-                index_bits = 2 * index_bits + 1
             fetched, copies, taken, idle, turn = held[3], first_copy, 0, 0, 0
             # Each step chooses i and then j, and either may need its row fetched.
-            i, k, row_i, row_j, widest = -1, 0, phase.diagonal, phase.diagonal, 0.0
+            i, k, row_i, row_j, widest = -1, 0, phase.diagonal, phase.diagonal, real(0)
             step = shift = real(0)
             most_rows = fetched + LONGEST_CALL / (period * entry_work) + 2 * ROWS
             while taken < limit and idle < n_groups and held[3] < most_rows:
                 if i < 0:
-                    last, turn = turn, turn + 1 if turn + 1 < n_groups else 0
-                    k = _update_and_choose(
-                        phase,
-                        n_groups,
-                        last,
-                        turn,
-                        row_i,
-                        row_j,
-                        step,
-                        shift,
-                        index_bits,
-                    )
-                    step = shift = real(0)
+                    for _ in range(
+                        n_groups
+                    ):  # the group that stepped, and last the next
+                        k = _choose_riser(
+                            phase.edges[turn],
+                            phase.edges[turn + 1],
+                            phase.r,
+                            phase.rise_bar,
+                            row_i,
+                            row_j,
+                            step,
+                            shift,
+                        )[0]
+                        shift, turn = real(0), turn + 1 if turn + 1 < n_groups else 0
+                    turn, step = turn - 1 if turn else n_groups - 1, real(0)
+                    k = -1 if k < 0 or phase.rise_bar[k] else k
                 else:
-                    k, widest = _choose_partner(
-                        phase, turn, i, row_i, real(unit), index_bits
+                    k, widest = _choose_faller(
+                        phase.edges[turn],
+                        phase.edges[turn + 1],
+                        phase.r,
+                        phase.fall_bar,
+                        phase.diagonal,
+                        row_i,
+                        phase.r[i],
+                        phase.diagonal[i],
+                        flattest,
+                        0.0,
                     )
-                    k = k if widest > enough else -1
+                    k = (
+                        k
+                        if k >= 0
+                        and widest > enough
+                        and phase.r[i] - phase.fall_bar[k] > phase.r[k]
+                        else -1
+                    )
                 if k < 0:
                     i, idle = -1, idle + 1
                     continue
                 if phase.places[k] < 0:
-                    own = phase.members[k] % period
+                    own = phase.members[k] - period * (phase.members[k] >= period)
                     if slots[own] < 0:
                         new = pointer(rows, held[3] * stride)
                         count = _claim_rows(
@@ -313,8 +329,8 @@ def _begin_phase(
 ) -> tuple[float, int, float]:
     """Load the undecided variables, or all if few are decided.
 
-    Return the violation, how many are active, and a factor that brings their kernel
-    values to size 1.
+    Return the violation, how many are active, and the least curvature to rank a
+    pair by.
     """
     r, c, lower, upper, members = v.r, v.c, v.lower, v.upper, phase.members
     violation, m, everyone = 0.0, 0, False
@@ -347,7 +363,7 @@ def _begin_phase(
             slots[own - v.period * (own >= v.period)] >= 0
         )
         scale = max(scale, abs(v.diagonal[own]))
-    return violation, m, 1 / scale if scale > 1e-300 else 1.0
+    return violation, m, max(1e-12 * scale, 1e-36 if scale > 1e-24 else 1e-300)
 
 
 @_exactly
@@ -359,63 +375,45 @@ def _signal(v: _Problem) -> float:
     return min(max(most - least, FAINTEST_SIGNAL), 1.0)
 
 
-# The scans are branch-free, so that LLVM vectorises them. An arg-max is one integer
-# max: a float32's bits order like an int32's, and the lowest make way for the index.
+@scan
+def _choose_riser(
+    lanes: Any, r: Any, bar: Any, row_i: Any, row_j: Any, step: Any, shift: Any
+) -> Any:
+    """Apply the last step, and find the largest residual that can rise."""
+    lanes[r] = updated = lanes[r] - shift - step * (lanes[row_i] - lanes[row_j])
+    return updated - lanes[bar], shift
 
 
-@_scan
-def _update_and_choose(
-    phase: _Phase,
-    n_groups: int,
-    last: int,
-    turn: int,
-    row_i: Pointer,
-    row_j: Pointer,
-    step: Any,
-    shift: Any,
-    index_bits: int,
-) -> int:
-    """Apply the last step, and return the top variable of this turn that can rise."""
-    r, bar, chosen, value_bits = phase.r, phase.rise_bar, -1, np.int32(~index_bits)
-    for group in range(n_groups):
-        first, stop = phase.edges[group], phase.edges[group + 1]
-        own_shift, best = shift if group == last else shift - shift, np.int32(-(2**31))
-        for k in range(first, stop):
-            r[k] = value = r[k] - own_shift - step * (row_i[k] - row_j[k])
-            bits = np.float32(value - bar[k]).view(np.int32)
-            bits = np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
-            best = max(best, np.int32((bits & value_bits) | np.int32(k)))
-        k = np.intp(best) & index_bits
-        if group == turn and first <= k < stop and not bar[k]:
-            chosen = k
-    return chosen
+@scan
+def _choose_faller(
+    lanes: Any,
+    r: Any,
+    bar: Any,
+    diagonal: Any,
+    row: Any,
+    top: Any,
+    own: Any,
+    flattest: Any,
+    zero: Any,
+) -> Any:
+    """Find the variable whose fall gains most beside a rise, and the widest gap."""
+    gap = top - lanes[r] - lanes[bar]
+    gap = lanes.where(gap > zero, gap, zero)
+    curvature = own + lanes[diagonal] - lanes[row] - lanes[row]
+    return gap * gap / lanes.where(curvature > flattest, curvature, flattest), gap
 
 
-@_scan
-def _choose_partner(
-    phase: _Phase, group: int, i: int, row: Pointer, unit: Any, index_bits: int
-) -> tuple[int, float]:
-    """Return the variable whose fall gains most beside i's rise, and the widest gap."""
-    r, bar, diagonal, value_bits = (
-        phase.r,
-        phase.fall_bar,
-        phase.diagonal,
-        np.int32(~index_bits),
-    )
-    top, own = r[i], diagonal[i]
-    best = widest = np.int32(0)
-    for k in range(phase.edges[group], phase.edges[group + 1]):
-        gap = np.float32(top - r[k] - bar[k])
-        bend = np.float32((own + diagonal[k] - row[k] - row[k]) * unit)
-        gain = np.float32(gap * abs(gap) / max(bend, np.float32(1e-12)))
-        widest = max(widest, np.float32(gap).view(np.int32))
-        best = max(best, np.int32((gain.view(np.int32) & value_bits) | np.int32(k)))
-    j = np.intp(best) & index_bits
-    valid = j >= phase.edges[group] and top - r[j] - bar[j] > 0
-    return j if valid else -1, np.float64(np.int32(widest).view(np.float32))
+@scan
+def _choose_unfetched(
+    lanes: Any, r: Any, rise_bar: Any, fall_bar: Any, fetched_bar: Any
+) -> Any:
+    """Find the worst violator whose row has yet to be fetched."""
+    rising, falling = lanes[r] - lanes[rise_bar], -lanes[r] - lanes[fall_bar]
+    excess = lanes.where(rising > falling, rising, falling) - lanes[fetched_bar]
+    return excess, excess
 
 
-@_scan
+@_exactly
 def _claim_rows(
     phase: _Phase,
     m: int,
@@ -428,24 +426,17 @@ def _claim_rows(
     wanted: Pointer,
 ) -> int:
     """Give slots to k and to other violators, as a full tile costs little more."""
-    r, count = phase.r, 0
+    count = 0
     for strip in range(ROWS if speculate else 1):
-        first = m * (strip - 1) // (ROWS - 1)
-        best = np.int32(0)
-        for other in range(
-            first, min(m * strip // (ROWS - 1), first + 0x3FFF) if strip else first
-        ):
-            excess = max(
-                r[other] - phase.rise_bar[other], -r[other] - phase.fall_bar[other]
+        if strip:
+            first, stop = m * (strip - 1) // (ROWS - 1), m * strip // (ROWS - 1)
+            k, excess = _choose_unfetched(
+                first, stop, phase.r, phase.rise_bar, phase.fall_bar, phase.fetched_bar
             )
-            bits = np.float32(excess + np.float32(1) - phase.fetched_bar[other]).view(
-                np.int32
-            )
-            best = max(
-                best, np.int32((bits & np.int32(~0x3FFF)) | np.int32(other - first))
-            )
-        k = first + (np.intp(best) & 0x3FFF) if best else k
-        own, phase.fetched_bar[k] = phase.members[k] % period, _BARRED
+            if not excess > 0:
+                continue
+        own = phase.members[k] - period * (phase.members[k] >= period)
+        phase.fetched_bar[k] = _BARRED
         if slots[own] < 0:
             slots[own], wanted[count] = held[3], ids[own]
             held[3], count = held[3] + 1, count + 1
@@ -515,7 +506,7 @@ def _collect_moves(
                 move, v.c[own] = value - v.c[own], value
                 changed[count], changed_slots[count], moves[count] = (
                     own,
-                    slots[own % v.period],
+                    slots[own - v.period * (own >= v.period)],
                     move,
                 )
                 drift, size = drift + move, size + abs(value)

@@ -66,7 +66,7 @@ def _converge(iterate: Iterate) -> Survey:
         survey = iterate.survey()
         missed = pending & (survey.violation > np.maximum(tol, target))
         stuck = stopped = missed
-        if missed.any() or setbacks.any:
+        if np.count_nonzero(missed) or setbacks.any:
             stopped = missed & (iterate.steps_left <= 0)
             stuck = pending & (
                 missed & idle | setbacks.repeated | iterate.holds_weights
@@ -83,7 +83,7 @@ def _converge(iterate: Iterate) -> Survey:
 
         looks_done = pending & (~missed | stopped | stuck | settled | iterate.by_cvxopt)
         survey = certify(iterate, looks_done)
-        if survey.at_most.max() <= min(precision.PROMISED, tol.min()):
+        if not np.count_nonzero(survey.at_most > np.minimum(tol, precision.PROMISED)):
             return survey
         # A row that the finish left out may have turned out to violate.
         nearly = settled & (survey.violation > precision.PROMISED) & ~setbacks.repeated
