@@ -15,6 +15,7 @@ from skmargin._utils.typing import Array, Data
 
 _ALWAYS_DENSE = 1 << 15  # entries; so few that sparse storage saves nothing
 _DENSE_FILL = 1 / 7  # from here on a column is quicker dense, zeros and all
+_SPARSE_OVERHEAD = 150  # dense columns that cost as much as having a sparse part
 _DENSE_ALLOWANCE = 1 << 22  # entries
 _CENTRE_SAMPLE = 64
 
@@ -38,7 +39,10 @@ class Layout(NamedTuple):
             counts = np.bincount(X.indices, minlength=width)
             counts = counts[columns := counts.nonzero()[0]]
         is_dense = counts >= _DENSE_FILL * n_rows
-        if is_dense.sum() > (room := max(2 * X.nnz, _DENSE_ALLOWANCE) // n_rows):
+        room = max(2 * X.nnz, _DENSE_ALLOWANCE) // n_rows
+        if width <= min(room, is_dense.sum() + _SPARSE_OVERHEAD):
+            return cls(None, None, width)
+        if is_dense.sum() > room:
             is_dense[np.argsort(-counts, kind="stable")[room:]] = False
         n_dense = int(is_dense.sum())
         places = (
