@@ -29,6 +29,7 @@ def finish(iterate: Iterate, chosen: Array, survey: Survey) -> Array:
     spent = (block_work + budget) * (sizes > 0)
     iterate.work += spent
     iterate.finishing_work += spent
+    iterate.work_past_tol += spent * (survey.violation <= iterate.tol)
     return settled
 
 
@@ -42,11 +43,10 @@ def _plan(iterate: Iterate, chosen: Array, survey: Survey) -> tuple[Array, ...]:
         iterate.limits,
         survey.violation,
     )
-    share = cost.finishing_share(violation, iterate.tol)
-    budget = (
-        share * iterate.work - (1 + share) * iterate.finishing_work + iterate.spare_work
-    )
-    budget += (violation <= iterate.tol) * cost.granted_work(survey.n_free, entry_work)
+    share, met = cost.finishing_share(violation, iterate.tol), violation <= iterate.tol
+    spent = np.where(met, iterate.work_past_tol, iterate.finishing_work)
+    budget = share * (iterate.work - spent) - spent + iterate.spare_work
+    budget += met * cost.granted_work(survey.n_free, entry_work)
     largest = cost.block_size(limits.memory)
     if limits.solver == "cvxopt":
         budget += cost.interior_work(iterate.sizes, np.inf)
@@ -66,10 +66,8 @@ def _plan(iterate: Iterate, chosen: Array, survey: Survey) -> tuple[Array, ...]:
         sizes = iterate.runs(rows).sizes
         block_work = cost.block_work(sizes, entry_work)
         # Spare rows must leave room for pivots.
-        too_large = (
-            block_work * (1 + (violation > iterate.tol) * (slack > 0)) + factor_work
-            > budget
-        ) | (sizes > largest)
+        needed = block_work * (1 + (~met & (slack > 0))) + factor_work
+        too_large = (needed > budget) | (sizes > largest)
         if not np.count_nonzero(too_large := too_large & chosen):
             break
         slack = np.where(too_large, narrowing * np.minimum(slack, 3), slack)

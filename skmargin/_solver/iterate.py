@@ -20,7 +20,15 @@ _BY_VARIABLE = (
 )
 _BY_PROBLEM = (
     *("sizes", "tol", "spare_work", "strain", "ceiling", "in_float64"),
-    *("steps", "work", "finishing_work", "by_cvxopt", "weights", "holds_weights"),
+    *(
+        "steps",
+        "work",
+        "finishing_work",
+        "work_past_tol",
+        "by_cvxopt",
+        "weights",
+        "holds_weights",
+    ),
 )
 
 
@@ -67,7 +75,9 @@ class Iterate:
         self.error, self.inexact = np.zeros(size), np.zeros(size, bool)
         self.reach = self.gram.reach[self.ids]
         self.rounding = self.gram.product_error(self.ids, self.longest, np.float64)
-        self.steps, self.work, self.finishing_work = np.zeros((3, count))
+        self.steps, self.work, self.finishing_work, self.work_past_tol = np.zeros(
+            (4, count)
+        )
         self.tol = self.steps + limits.tol
         self.spare_work, self.ceiling = (
             self.steps + cost.SPARE_WORK / count,

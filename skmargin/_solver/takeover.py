@@ -107,7 +107,7 @@ class Takeover:
             if self._factor is None:
                 return False
         V = self._factor if self._features is None else self._features
-        self._run(size, V if rank < math.inf else None, math.inf)
+        self._run(size, V if rank < math.inf else None, math.inf, stuck)
         problem.work += work
         self._work = float(problem.work[0])
         return True
@@ -119,9 +119,11 @@ class Takeover:
         if self.runs and V is None:  # the factor is the more stable form
             self._seek_factor(len(problem.c), 0.0, stuck=True)
             V = self._factor
-        problem.steps += self._run(len(problem.c), V, float(problem.steps_left[0]))
+        problem.steps += self._run(
+            len(problem.c), V, float(problem.steps_left[0]), self.runs > 0
+        )
 
-    def _run(self, size: int, V: Array | None, max_steps: float) -> int:
+    def _run(self, size: int, V: Array | None, max_steps: float, stuck: bool) -> int:
         problem = self.problem
         gap = (
             4 * precision.EPSILON
@@ -129,7 +131,9 @@ class Takeover:
             else precision.INTERIOR_GAP * min(problem.survey().violation[0], 1)
         )
         # Only the data's own features make weights that a model can use.
-        blur = problem.tol[0] / 1000**self.runs if V is self._features else math.inf
+        blur = (
+            problem.tol[0] / (1000 if stuck else 1) if V is self._features else math.inf
+        )
         self._size, self.runs = size, self.runs + 1
         self.exhausted += size == len(problem.c)
         return interior_point(problem, self._nearest(size), V, blur, gap, max_steps)

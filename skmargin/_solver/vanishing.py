@@ -102,7 +102,9 @@ def _by_equal_rows(problem: Iterate, c: Array, tied: Array) -> bool:
     support = c.nonzero()[0]
     left = problem.product(probes, support, c[support])
     # Far rows may share a key of 0, so the result is checked.
-    if (np.abs(left) > 2 * problem.product_error(probes, c)).any():
+    if (
+        np.abs(left) > 2 * problem.rounding[probes] * (problem.reach @ np.abs(c))
+    ).any():
         return False
     return _adopt(problem, c, None)
 
