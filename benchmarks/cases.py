@@ -13,6 +13,7 @@ class Case(NamedTuple):
     data: Callable[[], tuple]
     options: dict
     quick: bool = False  # whether the quick mode includes it
+    without: tuple = ()  # peers that would take many minutes
 
 
 def plain(name, rows=None):
@@ -68,7 +69,47 @@ FITS = [
     Case("synthetic, 5 classes", lambda: synthetic(8000, 30, classes=5), POLY),
     Case("synthetic, large", lambda: synthetic(50_000, 10), {}),
     Case("synthetic, wide", lambda: synthetic(30_000, 40), {}),
-    Case("text", lambda: text(20_000), {}),
+    Case("text", lambda: text(20_000), {}, without=("SVC",)),
+]
+THREADED = (
+    "letter",
+    "letter A-M",
+    "fashion",
+    "synthetic, 5 classes",
+    "synthetic, large",
+    "synthetic, wide",
+)
+
+
+def small_classes(n_classes, rows, features):
+    """Return Gaussian classes of a few rows each, as faces or intents give."""
+    rng = np.random.default_rng(0)
+    y = np.arange(n_classes).repeat(rows)
+    return rng.normal(size=(n_classes, features))[y] + rng.normal(
+        size=(len(y), features)
+    ), y
+
+
+def sample(name, rows):
+    X, y = scaled(name)
+    chosen = np.random.default_rng(0).permutation(len(y))[:rows]
+    return X[chosen], y[chosen]
+
+
+SMALL = [
+    Case("iris", lambda: scaled("iris"), {}, True),
+    Case("cancer", lambda: scaled("cancer"), {}, True),
+    Case("pima", lambda: scaled("pima"), {}),
+    Case("vehicle", lambda: scaled("vehicle"), {}),
+    Case("digits", digits, {}, True),
+    Case("satellite", lambda: sample("satellite", 1000), {}),
+    Case("letter", lambda: sample("letter", 2000), {}),
+    Case("spam", lambda: sample("spam", 3000), {}),
+    Case("dna", lambda: sample("dna", 3000), {}),
+    Case("generated", lambda: small_classes(40, 10, 50), {}, True),
+    Case("generated", lambda: small_classes(100, 20, 30), {}),
+    Case("generated", lambda: small_classes(300, 8, 20), {}),
+    Case("generated", lambda: small_classes(1000, 3, 20), {}),
 ]
 
 LINEAR = {"kernel": "linear"}

@@ -42,9 +42,14 @@ def race(calls, seconds=1.5, rounds=25):
 
 def checked_violation(model, X, y):
     """Return the KKT violation, recomputed apart from the solver. It must meet tol."""
-    _, violation = objective_and_violation(model, kernel_blocks(model._kernel, X), y)
+    _, violation = objective_and_violation(model, kernel_blocks(model, X), y)
     assert violation <= model.tol, f"The KKT violation is {violation}."
     return f"{violation:.0e}"
+
+
+def exact_share(model):
+    """Return the share of pairs that CVXOPT finished, to under 1e-7."""
+    return f"{np.mean((model.solver_ == 'cvxopt') & (model.kkt_violation_ < 1e-7)):.0%}"
 
 
 def checked_agreement(model, reference, X, slack=2):
@@ -86,13 +91,17 @@ class Table:
         self.started = True
         print("| " + " | ".join(map(str, cells.values())) + " |", flush=True)
 
-    def timed(self, before, times, after=None):
-        """Add a row of times, where every entry but "skmargin" is a peer."""
+    def timed(self, before, times, after=None, columns=()):
+        """Add a row of times, where every entry but "skmargin" is a peer.
+
+        Any of `columns` that has no time is shown as not run.
+        """
         peer = min(seconds for name, seconds in times.items() if name != "skmargin")
         ratio = peer / times["skmargin"]
         if counted := peer >= self.counted_from:
             self.ratios.append(ratio)
-        shown = {name: duration(seconds) for name, seconds in times.items()}
+        shown = dict.fromkeys(columns, "not run")
+        shown |= {name: duration(seconds) for name, seconds in times.items()}
         verdict = f"{ratio:.1f}×" if counted else f"({ratio:.1f}×)"
         self.row(before | shown | {"Ratio": verdict} | (after or {}))
 

@@ -9,6 +9,7 @@ import perceptrons
 import scale
 import searches
 import speed
+import sweep
 from datasets import SOURCES
 from measure import describe_machine
 from sklearn.exceptions import ConvergenceWarning
@@ -17,6 +18,9 @@ from skmargin import GridEdgeWarning, KernelSVCCV
 
 SPEED = [
     speed.fit,
+    speed.small,
+    sweep.sweep,
+    speed.threads,
     speed.conditioning,
     speed.predict,
     models.models_fit,
@@ -29,7 +33,7 @@ SPEED = [
     speed.warm,
     speed.first,
 ]
-SCALE = [scale.rows, scale.linear, scale.fashion, scale.memory]
+SCALE = [scale.rows, scale.linear, scale.large, scale.memory]
 
 
 def warm_up():

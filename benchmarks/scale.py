@@ -3,16 +3,20 @@
 import re
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import cases
-from datasets import load, synthetic, text
-from measure import Table, checked_violation, duration, race
+import numpy as np
+from datasets import synthetic, text
+from measure import Table, checked_violation, duration, race, shape
 from sklearn.svm import LinearSVC
 from speed import CONTENDERS, fits
 
 from skmargin import GridEdgeWarning, KernelSVC, KernelSVCCV
+from skmargin._kernels.kernel import Kernel
+from skmargin._utils.threads import Team
 
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-against-rows.png"
 
@@ -21,7 +25,7 @@ def rows(quick):
     from matplotlib.figure import Figure
 
     table = Table("Time against rows", counted_from=0)
-    sizes, curves = (500, 1500, 5000, 15_000, 50_000), []
+    sizes, curves = (500, 1500, 5000, 15_000, 30_000), []
     for size in sizes:
         X, y = synthetic(size, 20)
         times, models = race(fits(CONTENDERS, X, y, {}))
@@ -77,19 +81,51 @@ def linear(quick):
         )
 
 
-def fashion(quick):
-    table = Table("All of Fashion-MNIST, C=10")
-    X, y = load("fashion")
-    times, models = race(fits(CONTENDERS, X[:60_000], y[:60_000], {"C": 10}), rounds=1)
-    for name, model in models.items():
-        accuracy = model.score(X[60_000:], y[60_000:])
+def _product_time(model, X):
+    """Return the time of one float32 K(X, support vectors), scaled up from a sample."""
+    rows = np.arange(0, len(X), len(X) // 20_000 + 1)
+    support, weights = model.support_.astype(np.intp), np.ones(len(model.support_))
+    with Team(None) as team:
+        gram = Kernel(model.kernel, model.gamma_, 0, 3, None).gram(X, support, 0, team)
+        product = partial(gram.product, rows, support, weights, np.float32, team)
+        return race({"product": product}, 1, 3)[0]["product"] * len(X) / len(rows)
+
+
+def large(quick):
+    """Large RBF fits, against the one product that any exact fit must compute."""
+    table = Table("Large fits")
+    for name, data, options, has_peer in [
+        ("letter A-M", cases.letter_halves, {"C": 10, "gamma": 0.2}, False),
+        ("fashion 0 v 6", cases.fashion_shirts, {"C": 10}, False),
+        ("fashion", lambda: cases.plain("fashion", 60_000), {"C": 10}, False),
+        ("synthetic", lambda: synthetic(200_000, 10), {}, True),
+        ("synthetic", lambda: synthetic(1_000_000, 10), {}, False),
+    ]:
+        X, y = data()
+        kinds = {
+            name: CONTENDERS[name]
+            for name in CONTENDERS
+            if name == "skmargin" or (has_peer and name != "SVC")
+        }
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = _megabytes("VmRSS")
+        ours, models = race(
+            fits({"skmargin": kinds.pop("skmargin")}, X, y, options), rounds=1
+        )
+        peak, model = _megabytes("VmHWM") - before, models["skmargin"]
+        peers = race(fits(kinds, X, y, options), rounds=1)[0]
         table.row(
             {
-                "Estimator": name,
-                "Fit": duration(times[name]),
-                "Test accuracy": f"{accuracy:.4f}",
+                "Data": name,
+                "Shape, classes": shape(X, y),
+                "skmargin": duration(ours["skmargin"]),
+                "sklearnex": duration(peers["sklearnex"]) if peers else "not run",
+                "Products": f"{ours['skmargin'] / _product_time(model, X):.1f}",
+                "Certified KKT": f"{model.kkt_violation_.max():.0e}",
+                "Peak MB": f"{peak:.0f}",
             }
         )
+        assert model.kkt_violation_.max() <= model.tol
 
 
 def _megabytes(field):

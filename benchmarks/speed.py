@@ -5,12 +5,21 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from functools import partial
 
 import cases
 import cvxopt
 import numpy as np
-from measure import PEERS, Table, checked_agreement, checked_violation, race, shape
+from measure import (
+    PEERS,
+    Table,
+    checked_agreement,
+    checked_violation,
+    exact_share,
+    race,
+    shape,
+)
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
@@ -32,13 +41,71 @@ def fit(quick):
     table = Table("Fit")
     for case in chosen(cases.FITS, quick):
         X, y = case.data()
-        times, models = race(fits(CONTENDERS, X, y, case.options), 0.3 if quick else 3)
-        checks = {
-            "KKT": checked_violation(models["skmargin"], X, y),
-            "Unlike SVC": checked_agreement(models["skmargin"], models["SVC"], X),
+        kinds = {
+            name: kind for name, kind in CONTENDERS.items() if name not in case.without
         }
-        table.timed({"Data": case.name, "Shape, classes": shape(X, y)}, times, checks)
-    table.conclude(5, 2)
+        times, models = race(fits(kinds, X, y, case.options), 0.3 if quick else 1.5)
+        ours = models["skmargin"]
+        checks = {
+            "KKT": checked_violation(ours, X, y),
+            "Exact": exact_share(ours),
+            "Unlike SVC": checked_agreement(ours, models["SVC"], X)
+            if "SVC" in kinds
+            else "",
+        }
+        table.timed(
+            {"Data": case.name, "Shape, classes": shape(X, y)},
+            times,
+            checks,
+            CONTENDERS,
+        )
+    table.conclude(10, 4)
+
+
+def _calibrated_svc(**options):
+    return SVC(probability=True, **options)
+
+
+def small(quick):
+    """Everyday data against SVC, with every case in the mean."""
+    for probability in (False, True):
+        table = Table(
+            "Small fits" + ", with probabilities" * probability, counted_from=0
+        )
+        kinds = {
+            "skmargin": partial(KernelSVC, probability=probability),
+            "SVC": _calibrated_svc if probability else SVC,
+        }
+        for case in chosen(cases.SMALL, quick):
+            X, y = case.data()
+            for kernel in ("rbf", "linear"):
+                with warnings.catch_warnings(action="ignore"):  # SVC deprecates it
+                    times, models = race(
+                        fits(kinds, X, y, {"kernel": kernel}), 0.15, 40
+                    )
+                ours = models["skmargin"]
+                assert ours.kkt_violation_.max() <= ours.tol
+                about = {
+                    "Data": case.name,
+                    "Shape, classes": shape(X, y),
+                    "Kernel": kernel,
+                }
+                table.timed(about, times, {"Exact": exact_share(ours)})
+        table.conclude(3, 1.5)
+
+
+def threads(quick):
+    table = Table("Two threads against one", counted_from=0)
+    for case in cases.FITS:
+        if case.name in cases.THREADED and not quick:
+            kinds = {
+                "skmargin": partial(KernelSVC, n_jobs=2),
+                "One thread": partial(KernelSVC, n_jobs=1),
+            }
+            table.timed(
+                {"Data": case.name}, race(fits(kinds, *case.data(), case.options), 1)[0]
+            )
+    table.conclude(1.7, 1.7)
 
 
 def conditioning(quick):
@@ -66,7 +133,7 @@ def predict(quick):
             name: call() for name, call in fits(CONTENDERS, X, y, case.options).items()
         }
         checked_agreement(models["skmargin"], models["SVC"], X)
-        most = 10_000 if quick or X.shape[1] > 100 else 100_000
+        most = 2000 if quick or X.shape[1] > 100 else 20_000
         for count in (1, 100, most):
             rows = X[np.arange(count) * 7 % len(y)]
             calls = {
@@ -74,7 +141,7 @@ def predict(quick):
             }
             times, _ = race(calls, 0.5, 200 if count == 1 else 15)
             table.timed({"Model": case.name, "Rows": f"{count:,}"}, times)
-    table.conclude(2, 1)
+    table.conclude(6, 2)
 
 
 def _textbook_qp(X, y, C):
@@ -90,7 +157,7 @@ def _textbook_qp(X, y, C):
 def whole(quick):
     table = Table('solver="cvxopt" against the textbook call')
     X, y = cases.scaled("spam")
-    for size in (1000,) if quick else (1000, 2000, 4000):
+    for size in (1000,) if quick else (1000, 2000):
         rows = np.random.default_rng(0).permutation(len(y))[:size]
         model = KernelSVC(C=10, solver="cvxopt")
         calls = {
@@ -184,7 +251,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
 from {} import {} as Model
 X, y = load_digits(n_class=3, return_X_y=True)
-GridSearchCV(Model(), {{"kernel": ["rbf", "poly"], "C": [1, 1e6]}}, cv=2).fit(X, y)
+GridSearchCV(Model(), {{"kernel": ["rbf", "poly"], "C": [1, 1000]}}, cv=2).fit(X, y)
 """
 
 

@@ -183,7 +183,7 @@ def _list(title, messages):
 
 def sweep(quick):
     for kind in KINDS:
-        count = (500 if kind == "svc" else 100) // (20 if quick else 1)
+        count = (500 if kind == "svc" else 40) // (20 if quick else 1)
         seeds = range(FIRST_SEED, FIRST_SEED + count)
         run_seeds(kind, seeds, 2000 if quick else 20_000)
 

@@ -17,7 +17,7 @@ _TILE_ROWS = 128
 
 
 class ColumnCache:
-    """Serves K[ids, ids] and any part of it. It keeps nothing where that does not pay."""
+    """Serves K[ids, ids] and any part of it. It keeps columns where that pays."""
 
     def __init__(
         self, gram: Gram, ids: Array, dtype: type, memory: float, team: Team

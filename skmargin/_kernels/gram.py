@@ -191,7 +191,7 @@ class Gram(ABC):
 def sum_in_extended(
     values: Callable[[Array], Array], rows: Array, weights: Array, terms: int
 ) -> Array:
-    """Return values(rows) @ weights in longdouble, where a row takes `terms` numbers."""
+    """Return values(rows) @ weights in longdouble; a row takes `terms` numbers."""
     parts = spans(len(rows), _EXTENDED_TERMS // (terms + 1) + 1)
     # NumPy adds along the last axis pairwise, which stays within `Gram.sum_depth`.
     return np.concatenate(

@@ -1,7 +1,7 @@
 """Find which multipliers are free, by the primal active-set method.
 
-This is algorithm 16.3 of Nocedal and Wright, on the float64 Gram blocks of the rows near
-the margin. The basic variables take a Newton step with the others held. One that meets
+This is the method of Nocedal and Wright, on float64 Gram blocks of the rows near the
+margin. The basic variables take a Newton step with the others held. One that meets
 a bound leaves the basis, and at the step's end the worst violator joins it. The search
 stops before its last step, which is the QP that CVXOPT then solves.
 
@@ -337,7 +337,8 @@ def take_steps(
 ) -> None:
     """Add each problem's d to its basis, unless that leaves the box.
 
-    It may, as a singular block's step is mostly noise. Mark where a free variable took it.
+    It may, as a singular block's step is mostly noise. Mark the problems in which
+    a free variable took it.
     """
     first = 0
     while first < len(d):

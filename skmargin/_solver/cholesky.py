@@ -23,7 +23,7 @@ _inner = jit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
 
 
 def factorise(matrix: Pointer, size: int, stride: int) -> bool:
-    """Overwrite a matrix's upper triangle with R, and say if it is positive definite."""
+    """Overwrite a matrix's upper triangle with R, if it is positive definite."""
     # Little-endian 64-bit integers suit a LAPACK with either width of integer.
     n, step, info = (ctypes.c_int64(value) for value in (size, stride, 0))
     _dpotrf(
@@ -83,7 +83,7 @@ def _solve_transposed(R: Pointer, stride: int, x: Pointer, size: int) -> None:
 def append(
     R: Pointer, stride: int, size: int, column: Pointer, corner: float, least: float
 ) -> None:
-    """Extend R for a new last row of M, keeping its squared pivot to at least `least`."""
+    """Extend R for a new last row of M, with a squared pivot of at least `least`."""
     _solve_transposed(R, stride, column, size)
     for i in range(size):
         R[i * stride + size], corner = column[i], corner - column[i] * column[i]

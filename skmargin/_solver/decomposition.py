@@ -164,7 +164,7 @@ class Decomposition:
 
 
 def _working_set(v: Variables, last: Array, size: int) -> Array:
-    """Choose the last set's free variables, and the worst violators in each direction."""
+    """Choose the last set's free variables, and the worst violators each way."""
     kept = last[(v.c[last] > v.lower[last]) & (v.c[last] < v.upper[last])]
     if len(kept) > size // 2:  # by turns, so that none stays for ever
         kept = np.roll(kept, int(kept.sum()))[: size // 2]

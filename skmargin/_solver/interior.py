@@ -1,4 +1,4 @@
-"""Hand some of a problem's variables, with their bounds, to the interior-point method."""
+"""Hand a problem's variables, with their bounds, to the interior-point method."""
 
 import numpy as np
 
@@ -109,7 +109,10 @@ def _blur(problem: Iterate) -> float:
 def _onto_bounds(
     c: Array, lower: Array, upper: Array, end: InteriorPoint, unit: float
 ) -> Array:
-    """Complementary slackness: fix a variable when its bound's multiplier exceeds its slack."""
+    """Fix a variable when its bound's multiplier exceeds its slack.
+
+    By complementary slackness, one of the two is zero at the optimum.
+    """
     size = np.minimum(upper - lower, np.abs(c).max()) / unit
     active = end.slacks < end.bound_multipliers * size
     nearer_lower = end.slacks[0] < end.slacks[1]

@@ -190,7 +190,7 @@ class Iterate:
         return self.totals(np.abs(self.c) > self.ceiling[self.owner] / 2) > 0
 
     def features(self) -> Array | None:
-        """Return one problem's rows as vectors whose dot products are K, if they are."""
+        """Return one problem's rows as vectors, if K holds their dot products."""
         return self.gram.features(self.ids, self.limits.memory)
 
     def product(
@@ -239,7 +239,7 @@ class Iterate:
         self.inexact[rows] = dtype is np.float32
 
     def start_from(self, start: Array | None, guess: Array | None) -> None:
-        """Move to the feasible start, or to the guess made feasible if that is better."""
+        """Move to the start, or to the guess made feasible if that is better."""
         if start is None and guess is None:
             return
         rows = np.arange(len(self.c))
@@ -265,7 +265,7 @@ class Iterate:
 
     @contextmanager
     def screening(self, dtype: type) -> Iterator[Variables]:
-        """Lend the variables to SMO, and then allow for the rounding that it followed."""
+        """Lend the variables to SMO, and then allow for its rounding."""
         ids, gram, travel = self.ids, self.gram, np.zeros(len(self.ids))
         box = self.t, self.lower, self.upper, self._bounds(np.float64)[0]
         yield Variables(

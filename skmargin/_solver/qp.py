@@ -26,7 +26,7 @@ def view(vector: matrix) -> Array:
 
 
 def solve_equality_qp(blocks: active_set.Blocks, bases: active_set.Bases) -> Array:
-    """Return the best d of all the blocks' basic variables, as one block-diagonal QP."""
+    """Return the best d of all basic variables, from one block-diagonal QP."""
     variables, groups, gradient = bases
 
     def P(u: matrix, v: matrix, alpha: float = 1, beta: float = 0) -> None:

@@ -27,7 +27,7 @@ class Setbacks:
         return self._counts > 1
 
     def target(self) -> Array:
-        """Return SMO's targets. Stopping a little short leaves room for its rounding."""
+        """Return SMO's targets. Stopping short leaves room for its rounding."""
         return np.maximum(
             self._iterate.tol * (0.9 / (1 + self._counts)), precision.FINEST
         )
@@ -47,7 +47,7 @@ class Setbacks:
         return self._counts > cost.MOST_SETBACKS
 
     def restore_best(self, survey: Survey) -> Survey:
-        """Go back to any better solution of a problem that was given up, and certify."""
+        """Certify the problems that were given up, each at its best solution."""
         iterate = self._iterate
         if (survey.at_most <= iterate.tol).all():
             return survey

@@ -271,7 +271,7 @@ def _solve_some(
                     i, row_i = k, row_j
                 else:
                     step = real(_step(problem, phase, i, k, row_i[k], scans.itemsize))
-                    # Keeping the residuals centred keeps float32 precise where it matters.
+                    # Centred residuals keep float32 precise where it matters.
                     shift = real(phase.r[i] - widest / 2)
                     i, taken, idle = -1, taken + 1, 0
 

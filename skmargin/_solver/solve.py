@@ -16,7 +16,7 @@ from skmargin._utils.rows import spans_by_cost
 
 
 def solve(problems: Problems, limits: Limits) -> Solutions:
-    """Return the best solutions that `limits.solver` finds, sharing them among threads."""
+    """Return the best solutions that `limits.solver` finds, on threads."""
     iterate = Iterate(problems, limits)
     if limits.solver == "cvxopt":
         _check_size(iterate)
@@ -52,7 +52,8 @@ def _converge(iterate: Iterate) -> Survey:
     """Run the stages in rounds, until each problem is certified or out of means.
 
     Most problems need one round. In a later one, SMO and the methods that may cure its
-    crawling each get about as much work again, so that none costs much more than the best.
+    crawling each get about as much work again, so that together they cost little more
+    than the best of them.
     """
     solver, exact, tol = iterate.limits.solver, iterate.limits.exact, iterate.tol
     takeovers, setbacks = Takeovers(iterate), Setbacks(iterate)

@@ -113,7 +113,7 @@ class Takeover:
         return True
 
     def run_whole(self) -> None:
-        """Solve on all rows, counting the steps. The first solve gets the Gram matrix."""
+        """Solve on all rows, counting the steps. The first solve is on K itself."""
         problem = self.problem
         V = self._features if self.runs else None
         if self.runs and V is None:  # the factor is the more stable form
