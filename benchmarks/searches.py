@@ -58,6 +58,10 @@ def shuttle_halves():
     return X, (y > 0).astype(int)
 
 
+def satellite_half():
+    return tuple(part[::2] for part in cases.plain("satellite"))
+
+
 def data(name, rows=None):
     return partial(cases.plain, name, rows)
 
@@ -77,7 +81,7 @@ GRIDS = [
     Search("digits", data("digits"), RBF),
     Search("digits, poly", data("digits"), POLY, cases.POLY),
     Search("spam", data("spam"), RBF),
-    Search("satellite, poly", data("satellite"), POLY, cases.POLY),
+    Search("satellite, poly", satellite_half, POLY, cases.POLY),
     Search(
         "shuttle, 1 v rest",
         shuttle_halves,

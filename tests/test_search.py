@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -438,6 +439,18 @@ def test_the_callers_objects_are_left_alone_and_the_search_pickles():
     assert not hasattr(pipeline[0], "mean_")
     assert pipeline[-1].get_params() == svc().get_params()
     assert_same_search(pickle.loads(pickle.dumps(search)), clone(search).fit(X, Y))
+
+
+def test_steps_on_threads_leave_the_warning_filters_alone():
+    class Muted(StandardScaler):
+        def fit(self, X, y=None):
+            with warnings.catch_warnings(action="ignore"):
+                time.sleep(0.002)  # so that two of these overlap
+            return super().fit(X)
+
+    before = list(warnings.filters)
+    KernelGridSearchCV(piped(Muted()), {"last__C": [1]}, cv=8, n_jobs=2).fit(X, Y)
+    assert warnings.filters == before
 
 
 def test_progress_bar(capsys, monkeypatch):

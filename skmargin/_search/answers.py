@@ -56,7 +56,7 @@ def score_fits(batch: Batch, fits: Array, fold: Fold, outcomes: list[Outcome]) -
 
         quick = {}
         for name, metric in scoring.metric_names(models[0]).items():
-            _, y, params = fold.query(side, name)
+            _, y, params = fold.truth(side, name)
             if (
                 scores := quick_scores(metric, respond, y, params, classes)
             ) is not None:

@@ -32,7 +32,7 @@ FORMULATIONS: dict[type, tuple[Callable[..., Machines], tuple[str, ...]]] = {
 }
 _SCALE_SHARES = {"C": 1.0, "epsilon": DEFAULT_TUBE, "nu": 0.0}
 _VARIABLES_AT_ONCE = 1 << 17  # the solver holds some 30 numbers for each
-_MANY_PAIRS = 10  # then some are easily separated, and alike for all large values of C
+_MANY_PAIRS = 20  # then some are easily separated, and alike for all large values of C
 
 
 class Fit(NamedTuple):

@@ -1,6 +1,7 @@
 """Run a search's tasks on this process's threads, or on joblib's workers."""
 
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
@@ -43,7 +44,8 @@ def run_study(
             remote += [part for task in tasks for part in split_by_kernel(task)]
         elif tasks:
             # Unlike joblib's threads, a team lends idle ones to the running tasks.
-            with _team(tasks, n_jobs) as team:
+            # scikit-learn edits the warning filters, and on threads may leave them so.
+            with warnings.catch_warnings(), _team(tasks, n_jobs) as team:
                 for part in team.map(
                     lambda t: evaluate(study, t, team, advance), tasks
                 ):

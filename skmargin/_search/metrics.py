@@ -110,8 +110,8 @@ def _roc_auc(truth: Array, values: Array, weights: Array | None) -> Array:
     return np.array(areas)
 
 
-def _squared_error(y: Array, predicted: Array, weights: Array | None) -> Array:
-    return _mean((y - predicted) ** 2, weights)
+def _mean_error(power: int, y: Array, predicted: Array, weights: Array | None) -> Array:
+    return _mean(np.abs(y - predicted) ** power, weights)
 
 
 def _r2(y: Array, predicted: Array, weights: Array | None) -> Array | None:
@@ -131,7 +131,7 @@ _CLASSIFICATION: dict[str, Callable[..., Array]] = {
 }
 _REGRESSION: dict[str, Callable[..., Array | None]] = {
     "r2": _r2,
-    "neg_mean_absolute_error": lambda y, guess, w: -_mean(abs(y - guess), w),
-    "neg_mean_squared_error": lambda *data: -_squared_error(*data),
-    "neg_root_mean_squared_error": lambda *data: -np.sqrt(_squared_error(*data)),
+    "neg_mean_absolute_error": lambda *data: -_mean_error(1, *data),
+    "neg_mean_squared_error": lambda *data: -_mean_error(2, *data),
+    "neg_root_mean_squared_error": lambda *data: -np.sqrt(_mean_error(2, *data)),
 }

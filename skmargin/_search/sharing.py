@@ -186,7 +186,7 @@ def _weigh(table: Table, model: Any, weights: Array) -> tuple[Kernel, Array, Arr
     counts, totals, labels = weights, weights.sum(), table.distinct.labels
     if (classes := table.classes) is not None:
         factors = class_multipliers(model.class_weight, classes, labels, weights)
-        weights = weights * factors[labels]
+        weights = weights if model.class_weight is None else weights * factors[labels]
         totals = np.bincount(labels, weights, len(classes))
         counts = weights if model._repeats_by_class_weight else counts
     if not totals.all():

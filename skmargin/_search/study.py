@@ -80,7 +80,8 @@ class Fold:
     def fit_earlier_steps(self) -> None:
         """Fit a copy of the pipeline's earlier steps on the training rows."""
         recorder = Recorder(last_step(self.estimator)[1])
-        self.estimator = ending_in(clone(self.estimator), recorder)
+        earlier = clone(ending_in(self.estimator, "passthrough"))
+        self.estimator = ending_in(earlier, recorder)
         self.earlier_fit = self.study.try_fit(self.estimator, self.training())
         self._training = getattr(recorder, "arguments_", None)
 
@@ -102,8 +103,15 @@ class Fold:
                 self._queries[side] = query
         if scoring.is_default or scorer is None:
             return query
-        params = self.study.metadata(self.number, side, scoring.params[scorer])
-        return query._replace(params=params)
+        return query._replace(params=self.truth(side, scorer).params)
+
+    def truth(self, side: int, scorer: str) -> Arguments:
+        """Return `query` without X, which a stand-in has no use for."""
+        study = self.study
+        if study.scoring.is_default and self._training is not None:
+            return self.query(side)._replace(X=None)
+        params = study.metadata(self.number, side, study.scoring.params[scorer])
+        return Arguments(None, take(study.y, study.splits[self.number][side]), params)
 
     def fitted(self, model: Any) -> Any:
         """Return an ordinary fit of a copy of this last step."""
@@ -135,7 +143,8 @@ class Fold:
 
         def subject(name: str) -> tuple[Any, Arguments]:
             if scoring.needs_only_responses(name):
-                return stand_in, self.query(side, name)
+                rows = self.truth if isinstance(stand_in, Responses) else self.query
+                return stand_in, rows(side, name)
             whole = fitted()
             if self._training is not None:
                 whole = ending_in(self.estimator, whole)
