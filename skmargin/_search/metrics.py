@@ -68,6 +68,10 @@ def _mean(values: Array, weights: Array | None) -> Array:
     return (values * weights).sum(axis=-1) / weights.sum()
 
 
+def _accuracy(truth: Array, predicted: Array, weights: Array | None) -> Array:
+    return _mean(predicted == truth, weights)
+
+
 def _class_totals(labels: Array, weights: Any, n_classes: int) -> Array:
     """Return the weight of each class in each row of `labels`."""
     keys = labels + n_classes * np.arange(len(labels))[:, None]
@@ -123,7 +127,7 @@ def _r2(y: Array, predicted: Array, weights: Array | None) -> Array | None:
 
 _ORIGIN = np.zeros((2, 1))
 _CLASSIFICATION: dict[str, Callable[..., Array]] = {
-    "accuracy": lambda truth, predicted, weights: _mean(predicted == truth, weights),
+    "accuracy": _accuracy,
     "balanced_accuracy": lambda *data: _recalls(*data).mean(axis=1),
     "f1": lambda *data: _f1s(*data)[:, 1],
     "f1_macro": lambda *data: _f1s(*data).mean(axis=1),
