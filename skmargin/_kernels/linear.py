@@ -1,5 +1,6 @@
 """The linear kernel, whose products go through the weight vector w = Σ c x."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from skmargin._kernels.computed import ComputedGram
 from skmargin._kernels.dense import DenseGram
 from skmargin._kernels.gram import ROUNDOFF, Runs, share_out
 from skmargin._kernels.sparse import SparseGram
+from skmargin._kernels.vectors import Vectors
 from skmargin._utils.jit import jit
 from skmargin._utils.rows import spans
 from skmargin._utils.threads import Team
@@ -64,7 +66,7 @@ class LinearGram(ComputedGram):
         self, columns: Array, coefficients: Array, dtype: type = np.float64
     ) -> Array:
         """Return w for the centred points, summed in this precision."""
-        points, centre = self.right, self.centre.astype(dtype)
+        points, centre = self.right, np.asarray(self.centre, dtype)
         w: Array = np.zeros(len(centre), dtype)
         for part in spans(len(columns), _EXTENDED_ENTRIES // (len(w) + 1) + 1):
             w += coefficients[part] @ (points.dense[columns[part]] - centre)
@@ -91,6 +93,16 @@ class DenseLinearGram(LinearGram, DenseGram):
 
 class SparseLinearGram(LinearGram, SparseGram):
     """The linear kernel among points with a sparse part."""
+
+    @cached_property
+    def vectors(self) -> Vectors | None:
+        """The points, unless the dense part has most columns or all that varies."""
+        if (
+            self.rank < 2 * len(self.centre)
+            or not self.right.sparse_norms[self.used].any()
+        ):
+            return None
+        return Vectors.of(self.right, self.centre, self.used, self._norms)
 
 
 @jit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True)

@@ -16,8 +16,10 @@ from skmargin._utils.typing import Array, Data
 _ALWAYS_DENSE = 1 << 15  # entries; so few that sparse storage saves nothing
 _DENSE_FILL = 1 / 7  # from here on a column is quicker dense, zeros and all
 _SPARSE_OVERHEAD = 150  # dense columns that cost as much as having a sparse part
+_WEIGHTS_FILL = 0.4  # likewise for a row at a time, which waits on memory
 _DENSE_ALLOWANCE = 1 << 22  # entries
 _CENTRE_SAMPLE = 64
+_OUTSIZED, _MOST_OUTSIZED = 300, 16  # times an ordinary entry; columns
 
 
 class Layout(NamedTuple):
@@ -28,8 +30,8 @@ class Layout(NamedTuple):
     n_dense: int
 
     @classmethod
-    def choose(cls, X: Data) -> "Layout":
-        """Choose a layout that suits the rows of X."""
+    def choose(cls, X: Data, for_weights: bool = False) -> "Layout":
+        """Choose a layout that suits the rows of X, in blocks or against weights."""
         n_rows, width = X.shape
         if not sparse.issparse(X) or n_rows * width <= max(_ALWAYS_DENSE, 2 * X.nnz):
             return cls(None, None, width)
@@ -38,7 +40,10 @@ class Layout(NamedTuple):
         else:
             counts = np.bincount(X.indices, minlength=width)
             counts = counts[columns := counts.nonzero()[0]]
+        counts[columns.searchsorted(_outsized_columns(X))] = n_rows
         is_dense = counts >= _DENSE_FILL * n_rows
+        if for_weights and 4 * is_dense.sum() < len(columns):
+            is_dense = counts >= _WEIGHTS_FILL * n_rows
         room = max(2 * X.nnz, _DENSE_ALLOWANCE) // n_rows
         if width <= min(room, is_dense.sum() + _SPARSE_OVERHEAD):
             return cls(None, None, width)
@@ -67,6 +72,17 @@ class Layout(NamedTuple):
     def width(self) -> int:
         """How many columns are held."""
         return self.n_dense if self.columns is None else len(self.columns)
+
+
+def _outsized_columns(X: Any) -> Array:
+    """Return the few columns that dwarf the others. Only dense ones are damped."""
+    sample = np.abs(X.data[:: X.nnz // _CENTRE_SAMPLE + 1])
+    sample = np.sort(sample[sample > 0])
+    limit = _OUTSIZED * float(sample[len(sample) // 4]) if len(sample) else np.inf
+    if max(float(X.data.max(initial=0)), -float(X.data.min(initial=0))) <= limit:
+        return X.indices[:0]
+    columns = np.unique(X.indices[np.abs(X.data) > limit])
+    return columns if len(columns) <= _MOST_OUTSIZED else columns[:0]
 
 
 class Points:

@@ -25,6 +25,14 @@ WORTH_THREADS = 3.0  # an entry's work from which a lone problem's kernel is thr
 STEP_CEILING, STEP_CEILING_PER_VARIABLE = 2e7, 1000  # where a fit gives up
 MOST_SETBACKS = 4  # rounds in which a violation that looked met was not
 
+# Coordinate descent.
+PENALTY = 0.04  # of a row's squared length, for the sums and for each heavy column
+DESCENT_SLACK = 0.3  # of the violation; a variable held more firmly is set aside
+EPOCHS_UNSEEN = 6  # whole epochs' work, after which those set aside are seen again
+DESCENTS, DESCENT_STRIDE = 3, 0.1  # tries, and how each one's targets shrink
+HEAVY_PATIENCE = 30  # no other stage does well with heavy columns
+MOST_GRADIENT_STEPS = 100
+
 # Going past `tol` may cost these shares of the work so far, and SPARE_WORK a batch.
 SHARPENING_SHARE, FINISHING_SHARE = 0.2, 0.3
 NORM_SHARE = 0.02  # for exact residuals behind the norm
@@ -83,6 +91,18 @@ def finishing_share(violation: Array, tol: Array) -> Array:
 def block_size(memory: float) -> int:
     """Return the most rows whose float64 block fits in memory beside its factor."""
     return int(min(max(math.sqrt(max(memory, 0) / 16), 600), LARGEST_BLOCK))
+
+
+@jit(inline="always")
+def overshoot(epoch: float) -> float:
+    """Return the over-relaxation, which pays only where descent takes many epochs."""
+    return min(max(0.6 + epoch / 14, 1.0), 1.55)
+
+
+@jit(inline="always")
+def descent_work(size: int, n_active: int, row_work: float) -> float:
+    """Return the work beyond which SMO on the active variables should take over."""
+    return 60 * size * row_work + 6.0 * n_active * n_active
 
 
 @jit(inline="always")

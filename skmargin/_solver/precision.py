@@ -9,6 +9,8 @@ SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 SHARP = 100 * SINGLE_EPSILON  # as far as float32 values lead SMO; the bounds then show
 EXACT = 1e5 * EPSILON  # what the finish aims for
 PROMISED = 1e-7  # and what it must be certified to, on well-scaled data
+LEVELLED = PROMISED / 4  # each way; where conjugate gradients have kept that promise
+TOLERATED_BLUR = 1e-3  # of `tol`; where rounding c does more, weights stand in for it
 FINEST = 500 * EPSILON  # a target below this is only noise
 FAINTEST_SIGNAL = 10 * SINGLE_EPSILON  # targets shrink with the range of Kc, to here
 

@@ -9,6 +9,7 @@ r = t, the latter is the dual itself.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,11 +30,27 @@ def solve_equality_qp(blocks: active_set.Blocks, bases: active_set.Bases) -> Arr
     """Return the best d of all basic variables, from one block-diagonal QP."""
     variables, groups, gradient = bases
 
-    def P(u: matrix, v: matrix, alpha: float = 1, beta: float = 0) -> None:
-        (spread, pushed), out = np.zeros((2, len(blocks.groups))), view(v)
-        spread[variables] = view(u)
+    def push(d: Array) -> Array:
+        spread, pushed = np.zeros((2, len(blocks.groups)))
+        spread[variables] = d
         active_set.push(blocks.K, blocks.starts, spread, pushed)
-        out[:] = alpha * pushed[variables] + beta * out
+        return pushed[variables]
+
+    newton = partial(active_set.solve_bases, blocks)
+    return solve_for_change(push, newton, groups, gradient)
+
+
+def solve_for_change(
+    push: Callable[[Array], Array],
+    newton: Callable[[Array], None],
+    groups: Array,
+    gradient: Array,
+) -> Array:
+    """Return the best d without bounds, given K's product and in-place Newton step."""
+
+    def P(u: matrix, v: matrix, alpha: float = 1, beta: float = 0) -> None:
+        out = view(v)
+        out[:] = alpha * push(view(u)) + beta * out
 
     def A(
         u: matrix, v: matrix, alpha: float = 1, beta: float = 0, trans: str = "N"
@@ -43,7 +60,7 @@ def solve_equality_qp(blocks: active_set.Blocks, bases: active_set.Bases) -> Arr
         out[:] = alpha * applied + beta * out
 
     def solve(x: matrix, y: matrix, z: matrix) -> None:
-        active_set.solve_bases(blocks, view(x))
+        newton(view(x))
 
     answer = solvers.qp(
         P,
