@@ -15,7 +15,7 @@ from skmargin._kernels.formula import BUILT_IN, Formula
 from skmargin._kernels.gamma import scale_gamma
 from skmargin._kernels.gram import Gram
 from skmargin._kernels.linear import DenseLinearGram, SparseLinearGram
-from skmargin._kernels.points import Points
+from skmargin._kernels.points import Layout, Points
 from skmargin._kernels.sparse import SparseGram
 from skmargin._kernels.stored import MemoisedGram, given_gram
 from skmargin._utils.distinct import (
@@ -31,7 +31,7 @@ from skmargin._utils.typing import Array, Data
 NAMES = tuple(sorted({*kernel_metrics(), "precomputed"}))
 WITH_GAMMA = ("chi2", "laplacian", "poly", "polynomial", "rbf", "sigmoid")
 WITH_DEGREE = ("poly", "polynomial")
-_SMALL_SET = 30  # rows
+_SMALL_SET, _SMALL_TEXT_SET = 30, 70  # rows
 
 
 def merge_equal_rows(kind: Any, X: Data, labels: Array, weights: Array) -> Distinct:
@@ -119,7 +119,8 @@ class Kernel(NamedTuple):
                 self.function, X, np.arange(len(matrix)), matrix
             )
             return stored
-        gram = self.computed_gram(Points(X), used, centred)
+        points = Points(X, Layout.choose(X, for_weights=self.kind == "linear"))
+        gram = self.computed_gram(points, used, centred)
         if gram.overflows:
             raise ValueError(
                 "The dual coefficients or intercepts are not finite: the kernel "
@@ -138,6 +139,8 @@ def memoised_if_cheaper(gram: Gram, n_sets: int, memory: float, team: Team) -> G
     size = len(gram.reach)
     small_sets = n_sets > 3 and size < _SMALL_SET * n_sets
     wanted = small_sets if isinstance(gram, DenseGram) else isinstance(gram, SparseGram)
+    if (x := gram.vectors) is not None:  # coordinate descent needs no kernel values
+        wanted = not len(x.heavy) and size < _SMALL_TEXT_SET * n_sets
     return MemoisedGram(gram, team) if wanted and 8 * size**2 <= 0.7 * memory else gram
 
 

@@ -317,6 +317,8 @@ class Iterate:
             variances = np.sort(V.var(axis=0))  # there each column has its own scale
             variances = variances[variances > 0]
             spread = variances[len(variances) // 4] if len(variances) else 1.0
+        elif self.gram.vectors is not None:  # its heavy columns have their own scale
+            spread = self.gram.vectors.spread
         else:
             K = self.gram.block(
                 self.ids[:: len(self.ids) // 64 + 1].copy(), np.float64, self.team

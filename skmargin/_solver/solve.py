@@ -5,6 +5,7 @@ import numpy as np
 from skmargin._solver import cost, precision
 from skmargin._solver.certify import certify
 from skmargin._solver.conclude import conclude
+from skmargin._solver.coordinate_descent import descend
 from skmargin._solver.finish import finish
 from skmargin._solver.iterate import Iterate
 from skmargin._solver.kkt import Survey
@@ -57,7 +58,8 @@ def _converge(iterate: Iterate) -> Survey:
     """
     solver, exact, tol = iterate.limits.solver, iterate.limits.exact, iterate.tol
     takeovers, setbacks = Takeovers(iterate), Setbacks(iterate)
-    pending = np.ones(len(iterate), bool)
+    if not (pending := ~descend(iterate)).any():
+        return iterate.survey()
     while True:
         target = setbacks.target()
         if solver == "cvxopt":

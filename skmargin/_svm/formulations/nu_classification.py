@@ -57,7 +57,9 @@ class _ScaledDual:
     def __init__(self, sets: TrainingSets, half: Array, limits: Limits) -> None:
         self.sets, self.half, self.limits = sets, half, limits
         self.tol = np.broadcast_to(limits.tol, len(half))
-        terms = sets.totals(sets.weights * sets.gram.reach[sets.ids] ** 2)
+        x = sets.gram.vectors  # heavy columns have a scale of their own
+        lengths = x.spread if x and len(x.heavy) else sets.gram.reach[sets.ids] ** 2
+        terms = sets.totals(sets.weights * lengths)
         counts = sets.totals(sets.weights > 0)
         self.scale = np.divide(counts, terms, out=np.ones(len(half)), where=terms > 0)
         self._plain_scale = self.scale  # at which the terms of a sum are about 1
