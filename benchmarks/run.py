@@ -10,6 +10,7 @@ import scale
 import searches
 import speed
 import sweep
+import text
 from datasets import SOURCES
 from measure import describe_machine
 from sklearn.exceptions import ConvergenceWarning
@@ -25,6 +26,7 @@ SPEED = [
     speed.predict,
     models.models_fit,
     models.models_predict,
+    text.text,
     searches.search,
     searches.grid,
     speed.whole,
