@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import KERNELS, extended_gram, needs_longdouble
 from scipy import sparse
-from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
+from sklearn.metrics.pairwise import linear_kernel, pairwise_kernels, rbf_kernel
 
 from skmargin._kernels.cache import ColumnCache
 from skmargin._kernels.called import CalledGram
@@ -232,6 +232,23 @@ def test_batches_of_blocks_and_products(form, threads):
     for own, other in zip(runs.slices(), others.slices(), strict=True):
         expected = K[np.ix_(runs.ids[own], others.ids[other])] @ weights[other]
         assert_allclose(products[own], expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("count", [1, 5, 20, SIZE])
+def test_a_few_columns_of_wide_sparse_rows(count):
+    X, ids = scattered(3000, 0.02), np.arange(SIZE)
+    gram, truth = gram_and_truth(settled("poly", X, 1.0), X)
+    gram.against(ids[-count:], np.float64)(ids, tile := np.empty((SIZE, count)))
+    assert_allclose(tile, truth[:, -count:].astype(float), rtol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["laplacian", "chi2"])
+def test_a_library_kernel_goes_a_tile_at_a_time(name, monkeypatch):
+    monkeypatch.setattr("skmargin._kernels.kernel._LARGEST_TILE", 30)
+    X, function = scattered(), Kernel(name, 0.1, 0, 3, None).function
+    expected = pairwise_kernels(X.toarray(), metric=name, gamma=0.1)
+    assert_allclose(function(X, X), expected)
+    assert_allclose(function(X[:2].toarray(), X), expected[:2])
 
 
 class TestColumnCache:

@@ -13,7 +13,7 @@ from skmargin._kernels.computed import ComputedGram
 from skmargin._kernels.dense import DenseGram
 from skmargin._kernels.formula import BUILT_IN, Formula
 from skmargin._kernels.gamma import scale_gamma
-from skmargin._kernels.gram import Gram
+from skmargin._kernels.gram import LONGEST_CALL, Gram
 from skmargin._kernels.linear import DenseLinearGram, SparseLinearGram
 from skmargin._kernels.points import Layout, Points
 from skmargin._kernels.sparse import SparseGram
@@ -24,7 +24,7 @@ from skmargin._utils.distinct import (
     distinct_rows,
     object_identities,
 )
-from skmargin._utils.rows import count_rows
+from skmargin._utils.rows import count_rows, spans
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array, Data
 
@@ -32,6 +32,7 @@ NAMES = tuple(sorted({*kernel_metrics(), "precomputed"}))
 WITH_GAMMA = ("chi2", "laplacian", "poly", "polynomial", "rbf", "sigmoid")
 WITH_DEGREE = ("poly", "polynomial")
 _SMALL_SET, _SMALL_TEXT_SET = 30, 70  # rows
+_LARGEST_TILE = 1000  # rows and columns
 
 
 def merge_equal_rows(kind: Any, X: Data, labels: Array, weights: Array) -> Distinct:
@@ -144,7 +145,7 @@ def memoised_if_cheaper(gram: Gram, n_sets: int, memory: float, team: Team) -> G
     return MemoisedGram(gram, team) if wanted and 8 * size**2 <= 0.7 * memory else gram
 
 
-def _library_kernel(name: str, gamma: float, left: Data, right: Data) -> Any:
+def _library_kernel(name: str, gamma: float, left: Data, right: Data) -> Array:
     def adapt(X: Data) -> Data:
         if not sparse.issparse(X):
             return X.astype(np.float64)  # chi2 takes only writeable, dense arrays
@@ -155,6 +156,15 @@ def _library_kernel(name: str, gamma: float, left: Data, right: Data) -> Any:
             (X.data, X.indices, X.indptr), X.shape, float, copy=True
         )
 
-    return pairwise_kernels(
-        adapt(left), adapt(right), name, filter_params=True, gamma=gamma
-    )
+    # Ctrl-C waits for each call, so they take a tile at a time.
+    is_sparse = sparse.issparse(right) and "chi2" not in name
+    terms = right.nnz / right.shape[0] if is_sparse else right.shape[1]
+    side = min(int((LONGEST_CALL / (terms + 1)) ** 0.5) + 1, _LARGEST_TILE)
+    out = np.empty((left.shape[0], right.shape[0]))
+    for rows in spans(len(out), side):
+        own = adapt(left[rows])
+        for columns in spans(out.shape[1], side**2 // own.shape[0]):
+            out[rows, columns] = pairwise_kernels(
+                own, adapt(right[columns]), name, filter_params=True, gamma=gamma
+            )
+    return out

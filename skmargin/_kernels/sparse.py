@@ -46,12 +46,7 @@ class SparseGram(ComputedGram):
         formula, bare = right.formula, right.formula._replace(kind=LINEAR)
 
         def prepare() -> Any:
-            index = self.right.sparse_matrix[columns].tocsc()
-            by_column = (
-                index.data,
-                index.indices.astype(np.int32, copy=False),
-                index.indptr.astype(np.intp),
-            )
+            by_column = _inverted_index(self.right.sparse_matrix[columns])
             return panel_of(right, columns, dtype), by_column
 
         panel, by_column = self.prepared(columns, dtype, prepare)
@@ -70,6 +65,24 @@ class SparseGram(ComputedGram):
         return fill
 
 
+def _inverted_index(points: Any) -> tuple[Any, ...]:
+    """Return the entries by column, in memory that follows them and not the width.
+
+    Where most columns are empty, only those that are `held` get edges. Bucket b then
+    lists the ones whose number, shifted right, is b.
+    """
+    index, width = points.tocsc(), points.shape[1]
+    edges, shift = index.indptr, (width // (2 * index.nnz + 1)).bit_length()
+    held = buckets = np.empty(0, np.int32)
+    if shift:
+        held = np.flatnonzero(edges[1:] != edges[:-1]).astype(np.int32)
+        edges = np.append(edges[held], index.nnz)
+        counts = np.bincount((held >> shift) + 1, minlength=(width >> shift) + 2)
+        buckets = counts.cumsum(dtype=np.int32)
+    positions = index.indices.astype(np.int32, copy=False)
+    return index.data, positions, edges.astype(np.intp), held, buckets, shift
+
+
 @jit(fastmath={"contract"})
 def _add_sparse_part(
     formula: Formula,
@@ -83,7 +96,7 @@ def _add_sparse_part(
     tile: Array,
 ) -> None:
     values, places, edges, own_norms, unseen = mine
-    others, positions, column_edges = by_column
+    others, positions, column_edges, held, buckets, shift = by_column
     norms, columns = theirs[3], theirs[4]
     largest = 0.0
     for j in range(len(norms)):
@@ -93,6 +106,14 @@ def _add_sparse_part(
         for at in range(edges[row], edges[row + 1]):
             # Unsigned indices spare numba its test for negative ones.
             value, place = values[at], np.uintp(places[at])
+            if shift:
+                bucket = places[at] >> shift
+                k, stop = buckets[bucket], buckets[bucket + 1]
+                while k < stop and held[k] != places[at]:
+                    k += 1
+                if k == stop:
+                    continue
+                place = np.uintp(k)
             first, last = column_edges[place], column_edges[place + np.uintp(1)]
             for other in range(np.uintp(first), np.uintp(last)):
                 dots[np.uintp(positions[other])] += value * others[other]

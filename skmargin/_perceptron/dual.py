@@ -23,6 +23,7 @@ class DualPerceptron:
         self, gram: Gram, ids: Array, steps: Array, memory: float, team: Team
     ) -> None:
         self._ids, self._steps, self._team = ids, steps, team
+        memory = max(memory - 4 * steps.nbytes, 0)  # much, with hundreds of classes
         self._gram, self._cache = gram, ColumnCache(gram, ids, np.float64, memory, team)
         self._c = np.zeros(steps.shape)
         self._lag = np.zeros(steps.shape)  # each step times the visits before it
