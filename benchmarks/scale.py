@@ -10,11 +10,14 @@ from pathlib import Path
 import cases
 import numpy as np
 from datasets import synthetic, text
+from joblib import cpu_count
 from measure import Table, checked_violation, duration, race, shape
+from scipy import sparse
+from sklearn.base import clone
 from sklearn.svm import LinearSVC
 from speed import CONTENDERS, fits
 
-from skmargin import GridEdgeWarning, KernelSVC, KernelSVCCV
+from skmargin import GridEdgeWarning, KernelSVC, KernelSVCCV, KernelSVR
 from skmargin._kernels.kernel import Kernel
 from skmargin._utils.threads import Team
 
@@ -135,40 +138,71 @@ def _megabytes(field):
     )
 
 
+def _clusters(rows, features, classes):
+    rng, y = np.random.default_rng(0), np.arange(rows) % classes
+    centres = rng.standard_normal((classes, features))
+    return rng.standard_normal((rows, features)) + centres[y], y
+
+
+def _hashed(rows, classes=2):
+    """Return text whose words are spread over 2**26 columns."""
+    X, y = text(rows, length=40, classes=classes)
+    columns = X.indices.astype(np.int64) * 2654435761 % 2**26
+    X = sparse.csr_array((X.data, columns, X.indptr), (rows, 2**26))
+    return X.sorted_indices(), y
+
+
+def _rise(call):
+    """Return how far a call raises the resident memory."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _megabytes("VmRSS")
+    call()
+    return _megabytes("VmHWM") - before
+
+
 def _peaks(model, make, *arguments):
-    """Return the data's size, and how far fit and predict raise the resident memory."""
+    """Return the data's size, the rise in `fit`, and the largest in any prediction."""
     warnings.simplefilter("ignore", GridEdgeWarning)
     X, y = make(*arguments)
-    model.fit(X[:3000], y[:3000]).predict(X[:3000])
-    peaks = [(X.data.nbytes * 1.5 if make is text else X.nbytes) / 2**20]
-    for call in (lambda: model.fit(X, y), lambda: model.predict(X)):
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        before = _megabytes("VmRSS")
-        call()
-        peaks.append(_megabytes("VmHWM") - before)
-    return peaks
+    few = min(3000, len(y) // 2)
+    clone(model).fit(X[:few], y[:few]).predict(X[:100])  # loads the compiled code
+    size = (X.data.nbytes * 1.5 if sparse.issparse(X) else X.nbytes) / 2**20
+    fit = _rise(lambda: model.fit(X, y))
+    rises = [_rise(lambda: model.predict(X[:400] if y.max() >= 100 else X))]
+    for name in "decision_function", "predict_proba":
+        if hasattr(model, name):
+            rises.append(_rise(partial(getattr(model, name), X[:400])))
+    return size, fit, max(rises)
 
 
-def memory(quick):
-    table = Table("Peak memory beyond the data, in MB")
-    for name, model, *data in [
+def _memory_cases():
+    crowded = partial(KernelSVC, n_jobs=16)
+    linear, calibrated = crowded(kernel="linear"), crowded(probability=True)
+    search = KernelSVCCV(Cs=[1, 10], gammas=2)
+    return [
         ("20,000 × 20", KernelSVC(), synthetic, 20_000, 20, 0.01),
         ("200,000 × 20", KernelSVC(), synthetic, 200_000, 20, 0.01),
         ("200,000 × 20, linear", KernelSVC(kernel="linear"), synthetic, 200_000, 20),
         ("fashion, 60,000 × 784", KernelSVC(C=10), cases.plain, "fashion", 60_000),
         ("text, 20,000 × 100,000", KernelSVC(), text, 20_000),
         ("text, smaller cache", KernelSVC(cache_size=50), text, 20_000),
-        (
-            "KernelSVCCV, 12,000 × 20",
-            KernelSVCCV(Cs=[1, 10], gammas=2),
-            synthetic,
-            12_000,
-            20,
-        ),
-    ]:
+        ("KernelSVCCV, 12,000 × 20", search, synthetic, 12_000, 20),
+        ("regression, 10,000 × 10", KernelSVR(n_jobs=16), _clusters, 10_000, 10, 7),
+        ("8,000 rows in 2²⁶ columns", crowded(), _hashed, 8000),
+        ("2,000 of them, linear, 200 classes", linear, _hashed, 2000, 200),
+        ("200 × 50,000, linear, 50 classes", linear, _clusters, 200, 50_000, 50),
+        ("300 classes, probabilities", calibrated, _clusters, 1500, 20, 300),
+        ("1,000 classes of 3 rows", crowded(), _clusters, 3000, 20, 1000),
+    ]
+
+
+def memory(quick):
+    table = Table("Peak memory beyond the data, in MB")
+    for name, model, *data in _memory_cases():
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             size, fit, predict = fresh.submit(_peaks, model, *data).result()
         cells = {
+            "Threads": model.n_jobs or cpu_count(),
             "cache_size": model.cache_size,
             "Data": size,
             "Fit": fit,

@@ -14,7 +14,7 @@ from skmargin._kernels.expansion import Expansion, expansion_of
 from skmargin._kernels.kernel import NAMES, Kernel
 from skmargin._utils import parameters as rules
 from skmargin._utils.rows import count_rows, rows_for_callable, take_rows
-from skmargin._utils.threads import Team
+from skmargin._utils.threads import Team, thread_count
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import (
     check_features,
@@ -34,6 +34,7 @@ KERNEL_RULES = {
     "verbose": rules.VERBOSE,
     "n_jobs": rules.N_JOBS,
 }
+_PANEL_ROWS, _PANELS_BYTES = 128, 150 << 20
 _TERMS = ("dual_coef_", "support_vectors_", "support_")
 
 
@@ -107,9 +108,14 @@ class KernelModel(BaseEstimator):
         return Kernel(gamma=self.gamma_, **self._kernel_settings)
 
     def _team(self, X: Data) -> Team:
-        """Keep a user's function on the calling thread, where Ctrl-C can reach it."""
-        if self._kernel.calls_back(count_rows(X), self.cache_size * 2**20):
+        """Return the threads for a fit. A user's function stays on the calling one."""
+        kernel = self._kernel
+        if kernel.calls_back(count_rows(X), self.cache_size * 2**20):
             return Team(1, limit_blas=False)
+        if isinstance(X, np.ndarray) and X.ndim == 2 and kernel.formula:
+            # Each thread packs a panel of rows, which is large if they are very wide.
+            most = max((_PANELS_BYTES + X.nbytes) // (8 * _PANEL_ROWS * X.shape[1]), 2)
+            return Team(min(thread_count(self.n_jobs), most))
         return Team(self.n_jobs)
 
     def _keep_support(self, X: Data, support: Array, needs_all_rows: bool) -> None:
