@@ -93,7 +93,7 @@ class ColumnCache:
 
     def product(self, rows: Array, columns: Array, weights: Array) -> Array:
         """Return K[rows, columns] @ weights, computing a repeated row only once."""
-        if len(self._store) and self._position[rows].min() >= 0:
+        if len(self._store) and self._position[rows].min(initial=0) >= 0:
             total = np.zeros(len(self._ids))
             for part in spans(len(columns), len(self._store)):
                 self._add_stored(
