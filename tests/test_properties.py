@@ -49,6 +49,8 @@ def other_problems(draw, **choices):
     settings["epsilon"] = draw(st.sampled_from(["scale", 0, 0.5]))
     settings["class_weight"] = "balanced"  # so that every nu is feasible
     model.set_params(**{name: settings[name] for name in model.get_params()})
+    if isinstance(model, KernelOneClassSVM):
+        X = X + 2  # around the origin, a linear model would be constant
     if is_regressor(model) and draw(st.booleans()):
         y = X[:, 0] + rng.randn(len(y))
     return model, X, y, rng
