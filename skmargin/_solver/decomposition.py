@@ -21,6 +21,7 @@ from skmargin._solver.smo import (
     WORK,
     run_smo,
 )
+from skmargin._solver.working_sets import WorkingSets
 from skmargin._utils.jit import jit, pointer
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
@@ -64,11 +65,11 @@ class Decomposition:
     def descend(self, v: Variables, shrunk: bool = False) -> bool:
         """Optimise these variables in place, and say whether they met the target."""
         goal, size = self.goal, len(v.c)
-        least_set = int(
-            np.clip(cost.SET_SHARE * size, cost.SMALLEST_SET, self.direct_size)
+        sets, undecided, found = (
+            WorkingSets(v, self.direct_size),
+            np.empty(size, np.intp),
+            np.empty(1),
         )
-        working, set_size = np.empty(0, np.intp), least_set
-        undecided, found = np.empty(size, np.intp), np.empty(1)
         while True:
             count = _scan(v, cost.SHRINKING_SLACK, undecided, found)
             violation = found[0]
@@ -76,31 +77,27 @@ class Decomposition:
             self.cache.work = 0.0
             if violation <= goal[TARGET]:
                 return True
-            if (
-                goal[STEPS] >= goal[MAX_STEPS]
-                or goal[WORK] >= goal[MAX_WORK]
-                or math.isinf(violation)
-            ):
+            spent = goal[STEPS] >= goal[MAX_STEPS] or goal[WORK] >= goal[MAX_WORK]
+            if spent or math.isinf(violation):
                 return False
-            shrinks = count < cost.SHRINK_BELOW * size or (
-                count <= self.direct_size and violation < 1
-            )
+            nearly_done = count <= self.direct_size and violation < 1
             if shrunk and size <= self.direct_size:
                 spare = goal[SPARE_WORK] + cost.SHARPENING_SHARE * goal[WORK] / 2
                 if not self._smo(v, goal[TARGET], math.inf, goal[SHARP], spare):
                     return False
-            elif self.limits.shrinking and shrinks:
+            elif self.limits.shrinking and (
+                nearly_done or count < cost.SHRINK_BELOW * size
+            ):
                 if not self._without_the_decided(v, undecided[:count].copy()):
                     return False
             else:
                 self.cache.cover(v.ids)
-                working = _working_set(v, working, set_size)
-                inner = v.take(working)
+                inner = v.take(working := sets.choose(count))
                 target = max(goal[TARGET], 0.1 * min(violation, 2))
-                if not self._smo(inner, target, self._steps_for_a_set(size, set_size)):
+                steps = self._smo(inner, target, self._steps_for_a_set(size, sets.size))
+                if not (steps or sets.is_sampled):
                     return False
-                changed = self._apply(v, slice(None), working, inner.c)
-                set_size = max(least_set, min(2 * changed, cost.LARGEST_SET))
+                sets.adapt(self._apply(v, slice(None), working, inner.c))
 
     def _steps_for_a_set(self, size: int, set_size: int) -> float:
         """Where a limit will cut the fit short, spend the steps on many sets."""
@@ -163,19 +160,6 @@ class Decomposition:
         return int(goals[0, STEPS])
 
 
-def _working_set(v: Variables, last: Array, size: int) -> Array:
-    """Choose the last set's free variables, and the worst violators each way."""
-    kept = last[(v.c[last] > v.lower[last]) & (v.c[last] < v.upper[last])]
-    if len(kept) > size // 2:  # by turns, so that none stays for ever
-        kept = np.roll(kept, int(kept.sum()))[: size // 2]
-    n_heaps = 2 * (len(v.edges) - 1)
-    worst = np.full((n_heaps, (size - len(kept)) // n_heaps), -1)
-    taken = np.zeros(len(v.c), bool)
-    taken[kept] = True
-    _worst_violators(v, taken, worst, np.full(worst.shape, -np.inf))
-    return np.unique(np.append(kept, worst[worst >= 0]))
-
-
 @jit()
 def _scan(v: Variables, slack: float, undecided: Array, out: Array) -> int:
     """Put the violation in out[0], list the undecided variables, and count them."""
@@ -197,29 +181,3 @@ def _scan(v: Variables, slack: float, undecided: Array, out: Array) -> int:
                 (c[k] > lower[k]) & (r[k] <= high)
             )
     return count
-
-
-@jit()
-def _worst_violators(v: Variables, taken: Array, worst: Array, keys: Array) -> None:
-    """Fill a min-heap for each group and direction with its most extreme variables."""
-    size, r, c = worst.shape[1], pointer(v.r, 0), pointer(v.c, 0)
-    for heap in range(len(worst)):
-        sign, bound = (
-            1.0 if heap % 2 else -1.0,
-            pointer(v.upper if heap % 2 else v.lower, 0),
-        )
-        members, values = pointer(worst, heap * size), pointer(keys, heap * size)
-        for k in range(v.edges[heap // 2], v.edges[heap // 2 + 1]):
-            key = sign * r[k]
-            if (
-                np.intp(key > values[0]) + np.intp(c[k] != bound[k]) == 2
-                and not taken[k]
-            ):
-                at = 0
-                while 2 * at + 1 < size:
-                    child = 2 * at + 1
-                    child += child + 1 < size and values[child + 1] < values[child]
-                    if values[child] >= key:
-                        break
-                    members[at], values[at], at = members[child], values[child], child
-                members[at], values[at] = k, key
