@@ -42,9 +42,9 @@ class Source(NamedTuple):
         """Describe the rows of a C-ordered float64 or float32 array."""
         flat = X.reshape(-1)
         flat.flags.writeable = False
-        both = (flat, _NO_SINGLE) if X.itemsize == 8 else (_NO_DOUBLE, flat)
+        double, single = (flat, _NO_SINGLE) if X.itemsize == 8 else (_NO_DOUBLE, flat)
         subtract = formula.kind in (RBF, DISTANCE)
-        return cls(*both, centre, X.shape[1], scale, subtract, formula)
+        return cls(double, single, centre, X.shape[1], scale, subtract, formula)
 
     @classmethod
     def of_matrix(cls, matrix: Array) -> "Source":

@@ -48,9 +48,8 @@ class Variables(NamedTuple):
 
     def take(self, rows: Array) -> "Variables":
         """Return a copy of these variables, in ascending order, of a single problem."""
-        return Variables(
-            *(array.take(rows) for array in self[:-1]), rows.searchsorted(self.edges)
-        )
+        arrays = (array.take(rows) for array in self[:-1])
+        return Variables._make((*arrays, rows.searchsorted(self.edges)))
 
     def problems(self, first: int, last: int, n_groups: int) -> "Variables":
         """Return a view of this range of problems."""
@@ -170,7 +169,7 @@ class Iterate:
         """Return each problem's violation, offsets and so on."""
         out, offsets = np.zeros((5, len(self))), np.empty((len(self), self.n_groups))
         kkt.survey(self.edges, self._state, out, offsets)
-        return kkt.Survey(*out, offsets)
+        return kkt.Survey(out[0], out[1], out[2], out[3], out[4], offsets)
 
     def undecided(
         self, chosen: Any = True, slack: Any = 0.0, in_doubt: bool = False

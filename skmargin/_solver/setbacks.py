@@ -38,7 +38,7 @@ class Setbacks:
         One that only `overlooked` a violating row has not met rounding's limit, so it
         counts for less.
         """
-        for p in failed.nonzero()[0]:
+        for p in failed.nonzero()[0].tolist():
             if survey.at_most[p] < (self._best[p][0] if p in self._best else 1):
                 self._best[p] = survey.at_most[p], self._iterate[p].snapshot()
         self._counts += failed * np.where(overlooked & (survey.at_least > 0), 0.25, 1)

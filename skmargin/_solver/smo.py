@@ -82,7 +82,11 @@ def run_smo(
     rows: Array = np.empty(
         stored + min(2 * size // 3, LARGEST_COPY) ** 2 + LANES, dtype
     )
-    space = source.panel(size, dtype), np.zeros((5, size), dtype), np.empty((3, size))
+    space: Any = (
+        source.panel(size, dtype),
+        np.zeros((5, size), dtype),
+        np.empty((3, size)),
+    )
     indices, held = np.empty((6, size), np.intp), np.array([-1, 0, 0, 0])
     first = 0
     while first < len(goals):

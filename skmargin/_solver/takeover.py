@@ -34,13 +34,17 @@ class Takeovers:
         )
         candidates = crawling & (stuck | (iterate.work >= cost.PATIENCE * least))
         return (
-            sum(self._of(p).run_if_due(stuck[p]) for p in candidates.nonzero()[0]) > 0
+            sum(
+                self._of(p).run_if_due(stuck[p])
+                for p in candidates.nonzero()[0].tolist()
+            )
+            > 0
         )
 
     def solve_whole(self, chosen: Array) -> Array:
         """Solve the chosen problems on all their rows; say which could take no step."""
         steps = self._iterate.steps.copy()
-        for p in (chosen & (self._iterate.steps_left > 0)).nonzero()[0]:
+        for p in (chosen & (self._iterate.steps_left > 0)).nonzero()[0].tolist():
             self._of(p).run_whole()
         return self._iterate.steps == steps
 
