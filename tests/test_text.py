@@ -1,4 +1,4 @@
-"""The linear kernel on sparse text, which coordinate descent screens."""
+"""Coordinate descent: the linear kernel on sparse text, and on long tables."""
 
 import pickle
 import tracemalloc
@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 
 import skmargin
 from skmargin import KernelSVC
-from skmargin._solver import screen
+from skmargin._solver import coordinate_descent, screen
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -145,3 +145,16 @@ def test_every_model_takes_a_timestamp_in_any_unit(kind):
             model.set_params(decision_function_shape="ovo")
             values.append(model.decision_function(rows))
     np.testing.assert_allclose(*values, atol=0.02)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_long_dense_table_is_descended_and_then_finished(kind, monkeypatch):
+    runs, run = [], coordinate_descent._run
+    monkeypatch.setattr(coordinate_descent, "_run", lambda *a: runs.append(run(*a)))
+    rng = np.random.default_rng(0)
+    X = 1 + rng.normal(size=(3200, 8))
+    y = X[:, 0] + 0.5 * rng.normal(size=len(X))
+    y = y if kind.endswith("svr") else y > 1
+    model = MODELS[kind](kernel="linear").fit(X, y)
+    assert runs
+    assert kkt_violations(model, kind, X, y).max() < 1e-6

@@ -74,7 +74,7 @@ class Gram(ABC):
     is_definite = False  # known to be positive semi-definite
     suits_float32 = True  # whether float32 values are close enough to search with
     needs_all_rows = False  # whether a function's values depend on all that it is given
-    vectors: Any = None  # sparse points whose dot products are K, as `Vectors`
+    vectors: Any = None  # points whose dot products are K, as `Vectors`
     nbytes = 0  # of cache_size, for values computed ahead
 
     @abstractmethod

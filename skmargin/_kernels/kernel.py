@@ -31,8 +31,8 @@ from skmargin._utils.typing import Array, Data
 NAMES = tuple(sorted({*kernel_metrics(), "precomputed"}))
 WITH_GAMMA = ("chi2", "laplacian", "poly", "polynomial", "rbf", "sigmoid")
 WITH_DEGREE = ("poly", "polynomial")
-_SMALL_SET, _SMALL_TEXT_SET = 30, 70  # rows
 _LARGEST_TILE = 1000  # rows and columns
+_SMALL_SET, _SMALL_TEXT_SET, _SMALL_TABLE_SET = 30, 70, 750  # rows
 
 
 def merge_equal_rows(kind: Any, X: Data, labels: Array, weights: Array) -> Distinct:
@@ -141,7 +141,8 @@ def memoised_if_cheaper(gram: Gram, n_sets: int, memory: float, team: Team) -> G
     small_sets = n_sets > 3 and size < _SMALL_SET * n_sets
     wanted = small_sets if isinstance(gram, DenseGram) else isinstance(gram, SparseGram)
     if (x := gram.vectors) is not None:  # coordinate descent needs no kernel values
-        wanted = not len(x.heavy) and size < _SMALL_TEXT_SET * n_sets
+        small = _SMALL_TEXT_SET if x.is_text else _SMALL_TABLE_SET
+        wanted &= not len(x.heavy) and size < small * n_sets
     return MemoisedGram(gram, team) if wanted and 8 * size**2 <= 0.7 * memory else gram
 
 

@@ -16,11 +16,23 @@ from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
 
 _WIDEST_FACTOR = 2048  # features; each interior-point step is cubic in them
+_LONG_TABLE = 3000  # rows; SMO is as quick as coordinate descent on fewer
 _EXTENDED_ENTRIES = 1 << 18
 
 
 class LinearGram(ComputedGram):
     """What the dense and the sparse form share. Weights are in the layout's order."""
+
+    @cached_property
+    def vectors(self) -> Vectors | None:
+        """The points of text, or of a long table whose columns are of like size."""
+        is_text = self.rank >= 2 * len(self.centre) and bool(
+            self.right.sparse and self.right.sparse_norms[self.used].any()
+        )
+        if not is_text and len(self.used) < _LONG_TABLE:
+            return None
+        x = Vectors.of(self.right, self.centre, self.used, self._norms, is_text)
+        return x if is_text or (x.spread > 0 and not len(x.heavy)) else None
 
     def features(self, rows: Array, memory: float) -> Array | None:
         points, width = self.right, self.right.layout.width
@@ -66,7 +78,8 @@ class LinearGram(ComputedGram):
         self, columns: Array, coefficients: Array, dtype: type = np.float64
     ) -> Array:
         """Return w for the centred points, summed in this precision."""
-        points, centre = self.right, np.asarray(self.centre, dtype)
+        points = self.right
+        centre: Array = self.centre.astype(dtype)
         w: Array = np.zeros(len(centre), dtype)
         for part in spans(len(columns), _EXTENDED_ENTRIES // (len(w) + 1) + 1):
             w += coefficients[part] @ (points.dense[columns[part]] - centre)
@@ -93,16 +106,6 @@ class DenseLinearGram(LinearGram, DenseGram):
 
 class SparseLinearGram(LinearGram, SparseGram):
     """The linear kernel among points with a sparse part."""
-
-    @cached_property
-    def vectors(self) -> Vectors | None:
-        """The points, unless the dense part has most columns or all that varies."""
-        if (
-            self.rank < 2 * len(self.centre)
-            or not self.right.sparse_norms[self.used].any()
-        ):
-            return None
-        return Vectors.of(self.right, self.centre, self.used, self._norms)
 
 
 @jit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True)

@@ -18,7 +18,7 @@ _HEAVY = 4  # times the variance of the ordinary columns together
 
 
 class Vectors(NamedTuple):
-    """Points with a sparse part. Weights for them are in the layout's order."""
+    """Points with a dense and a sparse part. Weights are in the layout's order."""
 
     dense: Array
     centre: Array
@@ -29,32 +29,40 @@ class Vectors(NamedTuple):
     heavy: Array  # places in the dense part
     spread: float  # a row's squared distance from the mean, without heavy columns
     row_work: float  # of one `dot` and one `add`
+    is_text: bool  # most columns are sparse; otherwise it is a table
 
     @classmethod
-    def of(cls, points: Points, centre: Array, used: Array, norms: Array) -> "Vectors":
+    def of(
+        cls, points: Points, centre: Array, used: Array, norms: Array, is_text: bool
+    ) -> "Vectors":
         """Describe the `used` points, given all squared distances from the centre."""
         longest = norms[used].argpartition(-min(_LONGEST_ROWS, len(used)))
         rows = np.append(
             used[:: len(used) // _SAMPLE + 1], used[longest[-_LONGEST_ROWS:]]
         )
-        variances = points.dense[rows].var(axis=0)
+        variances = points.dense[rows].var(axis=0, dtype=np.float64)
         n_sparse = points.layout.width - len(centre)
         ascending = np.sort(variances[variances > 0])
         middle = (len(ascending) - 1 - n_sparse) // 2  # of all the columns
-        rest = float(points.sparse_norms[used].mean())
+        if points.sparse is None:
+            values, columns = np.empty(0), np.empty(0, np.int32)
+            edges, sparse_norms = np.zeros(points.count + 1, np.intp), 0 * norms
+        else:
+            (values, columns, edges), sparse_norms = points.sparse, points.sparse_norms
+        rest = float(sparse_norms[used].mean())
         ordinary = rest + (len(ascending) * ascending[middle] if middle >= 0 else 0)
         is_heavy = variances > _HEAVY * ordinary
-        values, columns, edges = points.sparse
         return cls(
             points.dense,
             centre,
             values,
             columns,
             edges,
-            points.sparse_norms,
+            sparse_norms,
             is_heavy.nonzero()[0],
             rest + float(variances[~is_heavy].sum()),
             30 + len(centre) / 2 + 1.5 * float(edges[-1]) / points.count,
+            is_text,
         )
 
     def heavy_part(self, rows: Array) -> Array:

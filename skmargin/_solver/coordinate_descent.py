@@ -1,4 +1,4 @@
-"""Screen the linear kernel on sparse data in the weights' own terms.
+"""Screen the linear kernel on text and long tables in the weights' own terms.
 
 A step of coordinate descent costs one row's entries, where SMO's needs kernel rows.
 """
@@ -24,10 +24,13 @@ def descend(iterate: Iterate) -> Array:
     done = np.zeros(len(iterate), bool)
     if x is None or limits.solver != "auto" or not limits.max_steps:
         return done
+    if not (pending := _suited(iterate, x)).any():
+        return done
     has_heavy = len(x.heavy) > 0
+    finishes = limits.exact and x.is_text and not has_heavy  # a table's block is cheap
     turned, rotation = x.turned(iterate.ids)
     heavy_weights = np.zeros((len(iterate), len(x.heavy)))
-    sums, pending = _group_totals(iterate, iterate.c), ~done
+    sums = _group_totals(iterate, iterate.c)
     steps, stride = np.zeros(len(iterate)), 1.0
 
     for _ in range(cost.DESCENTS * (1 + has_heavy)):
@@ -36,7 +39,7 @@ def descend(iterate: Iterate) -> Array:
             0.8 * iterate.tol * stride, precision.FINEST
         )
         sharp = np.minimum(target, precision.SHARP * stride)
-        goals[:, epochs.SHARP] = sharp if limits.exact and not has_heavy else target
+        goals[:, epochs.SHARP] = sharp if finishes else target
         goals[:, epochs.MAX_STEPS] = (iterate.steps_left - steps) * pending
         goals[:, epochs.PATIENCE] = cost.HEAVY_PATIENCE if has_heavy else 1
         goals[:, epochs.REACHED] = np.inf
@@ -47,21 +50,19 @@ def descend(iterate: Iterate) -> Array:
         if has_heavy:
             for p in pending.nonzero()[0]:
                 _settle_heavy(iterate[p], x, rotation @ heavy_weights[p])
-        is_sharp = pending & (goals[:, epochs.REACHED] <= sharp)
-        finished = finish_by_gradients(
-            iterate, x, is_sharp & (limits.exact and not has_heavy)
-        )
+        is_sharp = pending & (goals[:, epochs.REACHED] <= sharp) & finishes
+        finished = finish_by_gradients(iterate, x, is_sharp)
         iterate.by_cvxopt[pending] = finished[pending]
         iterate.refresh((pending & ~iterate.holds_weights)[iterate.owner].nonzero()[0])
         survey = certify(iterate, pending & (goals[:, epochs.REACHED] <= target))
 
         is_due = limits.exact & ~iterate.holds_weights & (survey.n_free > 0)
-        is_due &= survey.n_free <= cost.ALWAYS_FINISHED
+        is_due &= (survey.n_free <= cost.ALWAYS_FINISHED) | (not x.is_text)
         is_exact = finished & (survey.violation <= precision.PROMISED)
         done |= pending & (survey.at_most <= iterate.tol) & (is_exact | ~is_due)
         # What crawled goes to the other stages, as does a finish that was not tried.
         pending &= ~done & (goals[:, epochs.REACHED] <= target)
-        pending &= (survey.at_most > iterate.tol) | is_sharp & (not has_heavy)
+        pending &= (survey.at_most > iterate.tol) | is_sharp
         if not pending.any():
             break
         stride *= cost.DESCENT_STRIDE
@@ -69,6 +70,15 @@ def descend(iterate: Iterate) -> Array:
     # SMO's first round is the one that sharpens, so only a limit makes epochs count.
     iterate.steps += steps * (done | (limits.max_steps > 0))
     return done
+
+
+def _suited(iterate: Iterate, x: Vectors) -> Array:
+    """On a table, descent pays for long problems whose multipliers have little room."""
+    if x.is_text:
+        return np.ones(len(iterate), bool)
+    room = iterate.totals(iterate.upper - iterate.lower) * x.spread
+    is_long = iterate.sizes >= cost.SHORTEST_TABLE
+    return is_long & (room <= cost.WIDEST_TABLE_BOX * iterate.sizes)
 
 
 def _run(iterate: Iterate, x: Vectors, goals: Array, heavy_weights: Array) -> None:

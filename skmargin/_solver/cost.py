@@ -26,6 +26,8 @@ STEP_CEILING, STEP_CEILING_PER_VARIABLE = 2e7, 1000  # where a fit gives up
 MOST_SETBACKS = 4  # rounds in which a violation that looked met was not
 
 # Coordinate descent.
+SHORTEST_TABLE = 1500  # variables of a problem; text has no such limit
+WIDEST_TABLE_BOX = 120  # a multiplier's range, times a row's squared length
 PENALTY = 0.04  # of a row's squared length, for the sums and for each heavy column
 DESCENT_SLACK = 0.3  # of the violation; a variable held more firmly is set aside
 EPOCHS_UNSEEN = 6  # whole epochs' work, after which those set aside are seen again
@@ -100,9 +102,10 @@ def overshoot(epoch: float) -> float:
 
 
 @jit(inline="always")
-def descent_work(size: int, n_active: int, row_work: float) -> float:
-    """Return the work beyond which SMO on the active variables should take over."""
-    return 60 * size * row_work + 6.0 * n_active * n_active
+def descent_work(size: int, n_active: int, row_work: float, rank: int) -> float:
+    """Return the work beyond which other stages should take the active variables."""
+    by_gram, by_factor = 25.0 * n_active, rank * (10 + rank / 10)
+    return 60 * size * row_work + n_active * min(by_gram, by_factor)
 
 
 @jit(inline="always")

@@ -80,7 +80,7 @@ def run_epochs(
                 _begin(x, v, edges, v.heavy_weights[p], space)
             visited, live = counts[_ACTIVE], counts[_LIVE]
             slack = cost.DESCENT_SLACK * goal[REACHED] if shrinking else np.inf
-            overshoot = cost.overshoot(goal[STEPS])
+            overshoot = cost.overshoot(goal[STEPS]) if x.is_text else 1.0
             goal[REACHED], n_free = _epoch(x, v, edges, space, slack, overshoot)
             for k in range(len(x.heavy)):
                 column, last = x.heavy[k], v.heavy_weights[p, k]
@@ -94,7 +94,7 @@ def run_epochs(
             met = goal[REACHED] <= goal[SHARP if sharpens else TARGET]
             if (met and visited == live) or not goal[REACHED] < np.inf:
                 break
-            allowed = cost.descent_work(live, counts[_ACTIVE], x.row_work)
+            allowed = cost.descent_work(live, counts[_ACTIVE], x.row_work, len(space.w))
             if goal[WORK] > goal[PATIENCE] * allowed:
                 break
             counts[_UNSEEN] += visited + live // 16
@@ -221,6 +221,10 @@ def _load_ahead(x: Vectors, v: Batch, soon: int, later: int) -> None:
     """Rows in a random order would otherwise wait on memory."""
     row = v.ids[soon]
     prefetch(x.edges, v.ids[later])
+    prefetch(v.t, later)
+    prefetch(v.c, later)
+    prefetch(v.lower, later)
+    prefetch(v.upper, later)
     for at in range(0, min(len(x.centre), 96), 8):
         prefetch(x.dense, row * len(x.centre) + at)
     for at in range(x.edges[row], min(x.edges[row + 1], x.edges[row] + 96), 16):
