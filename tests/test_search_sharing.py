@@ -162,6 +162,18 @@ def test_parameters_that_the_kernel_ignores_cost_nothing(solved):
     assert sum(count for count, _ in solved) == 2 * 3
 
 
+@pytest.mark.parametrize("kernel", ["linear", "cosine"])
+@pytest.mark.parametrize("kind", [KernelSVC, KernelOneClassSVM])
+def test_a_constant_model_does_not_rank_the_rows(kind, kernel):
+    rng = np.random.RandomState(0)
+    rows = rng.randn(400, 2)
+    y = np.where(rows[:, 0] + 2 * rng.randn(400) > 3, 1, -1)
+    grid = {"C": [0.1, 10]} if kind is KernelSVC else {"nu": [0.1, 0.4]}
+    with pytest.warns(UserWarning, match="w = 0"):
+        search = compare(kind(kernel=kernel), grid, rows, y, scoring="roc_auc")
+    assert_array_equal(search.cv_results_["mean_test_score"], 0.5)
+
+
 def test_an_unscaled_linear_problem():
     rows = X * [1, 100, 1e4, 1e-2, 1e3]
     compare(

@@ -32,6 +32,7 @@ FORMULATIONS: dict[type, tuple[Callable[..., Machines], tuple[str, ...]]] = {
 }
 _SCALE_SHARES = {"C": 1.0, "epsilon": DEFAULT_TUBE, "nu": 0.0}
 _VARIABLES_AT_ONCE = 1 << 17  # the solver holds some 30 numbers for each
+_CLEAR = 30  # times the violation
 _MANY_PAIRS = 20  # then some are easily separated, and alike for all large values of C
 
 
@@ -49,8 +50,8 @@ class Batch:
     """The solutions of some fits that share a Gram matrix.
 
     A fit has an output for each pair of classes, or just one. `machines` holds what is
-    known of each, shaped (fits, outputs). `offsets` says where each fit's copy of the
-    table's rows starts in the Gram matrix.
+    known of each, shaped (fits, outputs); its `sums` are their range, and `entries` has
+    the coefficients. `offsets` says where each fit's rows start in the Gram matrix.
     """
 
     def __init__(
@@ -122,11 +123,30 @@ class Batch:
         settings = (values[fits] for values in self.parameters.values())
         found = self._formulation(sets, *settings, self.limits)
         coefficients.put(cells, found.coefficients)
-        found = found._replace(coefficients=fits, sums=fits)  # those are by row
+        most, least = (
+            f.reduceat(found.sums, edges[:-1]) for f in (np.maximum, np.minimum)
+        )
+        found = found._replace(coefficients=fits, sums=most - least)
         into = into or Machines(*(np.zeros(wanted.shape, one.dtype) for one in found))
         for column, values in zip(into, found, strict=True):
             column[fits, numbers] = values
         return into
+
+    def settled(self) -> Array:
+        """Say which fits are as good as an ordinary one, up to `tol`.
+
+        Where the values span little more than the violation, they rank the rows by
+        chance. Only an exact fit tells such a model from a constant one.
+        """
+        machines, is_one_class = self.machines, not self.table.is_centred
+        noise = machines.violations * (1 if is_one_class else machines.units)
+        resolved = np.where(
+            machines.squared_norms == 0,
+            not is_one_class,
+            machines.sums > _CLEAR * noise,
+        )
+        met = (machines.violations <= self.limits.tol) & ~machines.impossible
+        return (met & resolved).all(axis=1)
 
     def entries(self, fits: Array) -> tuple[Array, Array, Array]:
         """Return some fits' coefficients, their ascending distinct rows, and outputs.

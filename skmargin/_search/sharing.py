@@ -247,9 +247,7 @@ def _fit_and_score(
     batch = Batch(table, gram, fits, offsets, limits)
     machines = batch.machines
     steps, violations = machines.steps.max(axis=1), machines.violations.max(axis=1)
-    usable = (violations <= limits.tol) & ~machines.impossible.any(axis=1)
-    if not table.is_centred:  # a constant one-class model has rules of its own
-        usable &= machines.squared_norms[:, 0] != 0
+    usable = batch.settled()
     fit_time = (time.perf_counter() - started) / len(fits)
     outcomes: Outcomes = {}
     numbers = np.array([fit.fold for fit in fits])
