@@ -63,6 +63,7 @@ from skmargin._utils import progress
 # Two searches whose scores all failed would be equal too.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
+VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 X, Y = blobs(90, classes=3)
 BINARY = Y == 0
 WEIGHTS = np.arange(len(Y)) % 4 / 2
@@ -115,6 +116,9 @@ def assert_same_search(ours, theirs):
 
 
 def compare(estimator, grid, X=X, y=Y, fit=None, **options):
+    routes = sklearn.get_config()["enable_metadata_routing"]
+    if VERSION < (1, 7) and "sample_weight" in (fit or {}) and not routes:
+        pytest.skip("GridSearchCV weights its scores from 1.7 on")
     ours, theirs = (
         kind(estimator, grid, **{"cv": 3} | options).fit(X, y, **fit or {})
         for kind in (KernelGridSearchCV, GridSearchCV)
@@ -195,6 +199,7 @@ def test_a_subclass_keeps_its_own_behaviour():
     assert compare(Contrary(), GRID, y=BINARY).best_score_ < 0.4
 
 
+@pytest.mark.skipif(VERSION < (1, 9), reason="TargetEncoder takes no splitter")
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_frames_with_steps_that_transform_their_training_rows_differently(frame):
     table = frame({"a": X[:, 0], "b": X[:, 1], "kind": [f"k{g}" for g in GROUPS]})
@@ -402,7 +407,8 @@ def test_metadata_routing(routing, scoring, weighted):
     fit = {"sample_weight": WEIGHTS, "other": 2 - WEIGHTS, "groups": GROUPS}
     scoring = {"one": one, "several": several}.get(scoring)
     options = {"cv": GroupKFold(3), "scoring": scoring, "refit": "a"}
-    if scoring or weighted is True:  # Pipeline.score itself fails on the rest
+    # scikit-learn itself cannot route the rest to Pipeline.score.
+    if scoring or (weighted is True and VERSION >= (1, 7)):
         compare(pipeline, STEP_GRID, fit=fit, **options)
     if weighted != "other":
         del fit["other"]
