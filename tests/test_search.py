@@ -18,8 +18,6 @@ import pytest
 import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from imblearn.over_sampling import SMOTE, RandomOverSampler
-from imblearn.pipeline import Pipeline as SamplingPipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs
 from scipy import sparse
@@ -167,12 +165,18 @@ def test_grids_alone_and_in_a_pipeline(grid, y):
         (piped(SelectKBest()), {"step0__k": [1, 3]}),
         (piped(None), {"step0": [StandardScaler(), MinMaxScaler(), "passthrough"]}),
         (piped(StandardScaler().set_output(transform="pandas")), {}),
-        (piped(SMOTE(random_state=0), StandardScaler(), kind=SamplingPipeline), {}),
-        (piped(RandomOverSampler(random_state=0), kind=SamplingPipeline), {}),
     ],
 )
 def test_earlier_steps(pipeline, more):
     compare(pipeline, STEP_GRID | more, y=BINARY, return_train_score=True)
+
+
+@pytest.mark.parametrize("name", ["SMOTE", "RandomOverSampler"])
+def test_samplers(name):
+    sampler = getattr(pytest.importorskip("imblearn.over_sampling"), name)
+    kind = pytest.importorskip("imblearn.pipeline").Pipeline
+    pipeline = piped(sampler(random_state=0), StandardScaler(), kind=kind)
+    compare(pipeline, STEP_GRID, y=BINARY, return_train_score=True)
 
 
 def test_a_pipeline_in_a_pipeline():
