@@ -147,7 +147,7 @@ def test_every_model_takes_a_timestamp_in_any_unit(kind):
     np.testing.assert_allclose(*values, atol=0.02)
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", ["svc", "svr", "nu_svr"])
 def test_a_long_dense_table_is_descended_and_then_finished(kind, monkeypatch):
     runs, run = [], coordinate_descent._run
     monkeypatch.setattr(coordinate_descent, "_run", lambda *a: runs.append(run(*a)))

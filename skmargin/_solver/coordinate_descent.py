@@ -73,12 +73,15 @@ def descend(iterate: Iterate) -> Array:
 
 
 def _suited(iterate: Iterate, x: Vectors) -> Array:
-    """On a table, descent pays for long problems whose multipliers have little room."""
+    """On a table, descent pays for long problems whose multipliers have little room.
+
+    With t = 0 the optimum is often w = 0, where it leaves too many of them free.
+    """
     if x.is_text:
         return np.ones(len(iterate), bool)
     room = iterate.totals(iterate.upper - iterate.lower) * x.spread
     is_long = iterate.sizes >= cost.SHORTEST_TABLE
-    return is_long & (room <= cost.WIDEST_TABLE_BOX * iterate.sizes)
+    return is_long & (room <= cost.WIDEST_TABLE_BOX * iterate.sizes) & iterate.t.any()
 
 
 def _run(iterate: Iterate, x: Vectors, goals: Array, heavy_weights: Array) -> None:
