@@ -1,4 +1,4 @@
-"""Fast, exact support vector and perceptron classifiers for scikit-learn."""
+"""Fast, exact support vector machines and perceptrons for scikit-learn."""
 
 from skmargin.comparison import SVCComparison, compare_with_svc
 from skmargin.conversion import from_sklearn, to_sklearn
