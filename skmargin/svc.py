@@ -50,6 +50,7 @@ class KernelSVC(SupportVectorClassifier):
         Whether a long fit shows a progress bar.
     max_iter : int, default=-1
         Most SMO steps for a pair, or interior-point steps with ``solver="cvxopt"``.
+        An epoch of the linear kernel's coordinate descent counts as one step.
         -1 sets no limit; the fit still ends.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
         Whether :meth:`decision_function` has a column for each class or each pair.
@@ -98,8 +99,8 @@ class KernelSVC(SupportVectorClassifier):
         NaN where an indefinite kernel makes ``|w|**2`` negative. With hundreds of
         support vectors it may be accurate to only four digits.
     solver_ : ndarray of shape (n_pairs,)
-        Which solver finished each pair: "cvxopt", "smo", or "none" if one of its
-        classes has no weight.
+        Which solver finished each pair: "cvxopt", "smo" (or, for the linear kernel,
+        coordinate descent), or "none" if one of its classes has no weight.
     n_iter_ : ndarray of shape (n_pairs,)
         Each pair's steps, as `max_iter` counts them.
     gamma_ : float

@@ -38,6 +38,7 @@ SEARCHES = {
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        client.amm.stop()  # or Dask drops a worker's copy between two of its tasks
         yield client
 
 

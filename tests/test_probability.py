@@ -99,7 +99,7 @@ def test_folds_reuse_the_kernel_values():
 
     KernelSVC(kernel=counted, probability=True).fit(*blobs(100))
     assert entries[0] == 100**2
-    assert sum(entries[1:]) < 100  # a look at whether values depend on other rows
+    assert sum(entries[1:]) < 200  # two glances at whether values depend on other rows
 
 
 def test_a_small_cache_gives_the_same_probabilities():

@@ -65,6 +65,9 @@ VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 X, Y = blobs(90, classes=3)
 BINARY = Y == 0
 WEIGHTS = np.arange(len(Y)) % 4 / 2
+weighs_scores = pytest.mark.skipif(
+    VERSION < (1, 7), reason="GridSearchCV does not weight its scores"
+)
 GROUPS = np.arange(len(Y)) % 7
 GRID = {"C": [10, 0.3], "gamma": [0.05, "scale"]}
 STEP_GRID = {f"last__{name}": values for name, values in GRID.items()}
@@ -260,6 +263,7 @@ def test_splitters(cv, scoring):
     compare(piped(StandardScaler()), STEP_GRID, X[order], Y[order], cv=cv)
 
 
+@weighs_scores
 def test_groups_and_weights():
     fit = {"groups": GROUPS, "sample_weight": WEIGHTS}
     compare(svc(class_weight="balanced"), GRID, fit=fit, cv=GroupKFold(3))
@@ -296,6 +300,7 @@ def test_probabilities():
     assert search.predict_proba(X).shape == (len(X), 3)
 
 
+@weighs_scores
 def test_a_metric_that_takes_no_weights():
     scorer = make_scorer(lambda truth, predicted: np.mean(truth == predicted))
     fit = {"sample_weight": WEIGHTS}
@@ -317,6 +322,7 @@ def test_randomised_search():
     )
 
 
+@weighs_scores
 @settings(max_examples=20)
 @given(st.integers(0, 10_000), st.integers(2, 4), st.booleans())
 def test_random_problems_with_repeated_rows_and_weights(seed, classes, scaled):

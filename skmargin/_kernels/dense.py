@@ -146,14 +146,23 @@ class DenseGram(ComputedGram):
     def extended_product(self, rows: Array, columns: Array, weights: Array) -> Array:
         subtract = self.formula.kind == RBF
         centre = self.centre.astype(np.longdouble) * (not subtract)
-        others = self.right.dense[columns] - centre
+        runs = spans(len(columns), tiles.SUM_RUN)
 
         def values(some: Array) -> Array:
-            own = (self.left.dense[some] - centre)[:, None]
-            terms = (own - others) ** 2 if subtract else own * others
-            return self.formula.values(terms.sum(axis=2))
+            own, out = (
+                (self.left.dense[some] - centre)[:, None],
+                np.empty((len(some), len(columns)), np.longdouble),
+            )
+            for run in runs:
+                others = self.right.dense[columns[run]] - centre
+                out[:, run] = ((own - others) ** 2 if subtract else own * others).sum(
+                    axis=2
+                )
+            return self.formula.values(out)
 
-        return sum_in_extended(values, rows, weights, others.size)
+        return sum_in_extended(
+            values, rows, weights, tiles.SUM_RUN * len(centre) + len(columns)
+        )
 
     def _panel_points(self, n_points: int, dtype: type) -> int:
         fitting = _PANEL_BYTES // (

@@ -21,7 +21,7 @@ ROUNDOFF: dict[type, float] = {
     dtype: float(np.finfo(dtype).eps) / 2
     for dtype in (np.float32, np.float64, np.longdouble)
 }
-SHARED_WORK = 3e5  # less than this is not worth waking a thread for
+SHARED_WORK = 5e5  # less than this is not worth waking a thread for
 LONGEST_CALL = 1e8  # work; Ctrl-C waits for compiled code to return
 PANEL = 1000  # columns; a power of two would make a tile's rows collide in the cache
 _TILE_ENTRIES = 1 << 17

@@ -9,7 +9,7 @@ from skmargin._utils.jit import jit
 from skmargin._utils.typing import Array
 
 # Sharing a batch out.
-THREADED_WORK = 5e5  # a smaller share of a batch is mostly Python, which threads slow
+THREADED_WORK = 1e6  # a smaller share of a batch is mostly Python, which threads slow
 PART_WORK = 3e7  # shares no larger than this keep the threads busy to the end
 
 # Screening.

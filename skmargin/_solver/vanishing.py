@@ -28,15 +28,17 @@ def find_vanishing(iterate: Iterate, survey: Survey) -> Array:
     is_small = iterate.totals(unexplained) <= 4 * survey.at_most * iterate.sizes
     is_small &= iterate.totals(unexplained > _CLEAR_SIGNAL) == 0
     is_flat = survey.signal <= np.minimum(20 * survey.at_most, _CLEAR_SIGNAL)
-    # Stale residuals widen that range, so an unfinished problem's exact ones count too.
+    # Stale residuals widen that range, so the exact ones count by themselves too.
     exact = np.flatnonzero(~iterate.inexact)
     Kc, owners = (iterate.t - iterate.r)[exact], iterate.owner[exact]
     counts = np.bincount(owners, minlength=len(iterate))
     means = iterate.totals(Kc, exact) / np.maximum(counts, 1)
     scatter = iterate.totals(np.abs(Kc - means[owners]), exact)
-    is_flat |= (scatter < survey.at_most * counts) & (
-        survey.at_most > precision.PROMISED
+    # A finished problem's few free rows always agree, but hardly many, and near zero.
+    is_telling = (survey.at_most > precision.PROMISED) | (counts > _PROBES) & (
+        np.abs(means) < _CLEAR_SIGNAL / 50
     )
+    is_flat |= (scatter < survey.at_most * counts) & is_telling
     for p in np.flatnonzero((is_small | is_flat) & (survey.at_most <= iterate.tol)):
         problem = iterate[p]
         if not problem.c.any() or (
