@@ -168,6 +168,6 @@ def grid(quick):
         table = Table("scikit-learn's GridSearchCV around each estimator")
         for name in ("cancer", "digits, poly"):
             add_row(table, BY_NAME[name], shared=False, n_jobs=1)
-        for name in ("cancer", "digits, poly", "spam", "satellite, poly"):
+        for name in ("cancer", "digits, poly", "spam"):
             add_row(table, BY_NAME[name], shared=False, n_jobs=2)
         table.conclude(5, 3)

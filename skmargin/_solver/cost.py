@@ -37,6 +37,7 @@ MOST_GRADIENT_STEPS = 100
 
 # Going past `tol` may cost these shares of the work so far, and SPARE_WORK a batch.
 SHARPENING_SHARE, FINISHING_SHARE = 0.2, 0.3
+SHARPENED_FROM = 24  # variables; with fewer, the finish's pivots are cheaper than SMO
 NORM_SHARE = 0.02  # for exact residuals behind the norm
 SPARE_WORK = 1e6
 ALWAYS_FINISHED = 2000  # free multipliers that get a factorisation, whatever its share

@@ -48,9 +48,9 @@ def _goals(iterate: Iterate, target: Array) -> tuple[Array, Array]:
             0.7 * (iterate.work - iterate.finishing_work) + cost.SPARE_WORK / 10
         )
         return goals, iterate.steps_left
-    goals[:, SHARP] = (
-        precision.SHARP if limits.exact and limits.solver != "smo" else target
-    )
+    goals[:, SHARP] = target
+    if limits.exact and limits.solver != "smo":
+        goals[:, SHARP] = np.where(sizes < cost.SHARPENED_FROM, np.inf, precision.SHARP)
     goals[:, SPARE_WORK], goals[:, MAX_WORK] = iterate.spare_work / 3, np.inf
     if rank < iterate.longest:
         goals[:, MAX_WORK] = 1.01 * cost.PATIENCE * cost.interior_work(sizes, rank)
