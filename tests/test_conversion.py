@@ -242,7 +242,10 @@ def test_models_stored_by_each_release_convert():
     converted = 0
     for release in Path(__file__).with_name("stored").glob("*.pickle"):
         for model, rows, _ in pickle.loads(release.read_bytes()):
-            if not isinstance(model, KernelPerceptronClassifier):
+            if rows.min() > 1e5:  # scikit-learn's own sums cancel there
+                with pytest.raises(ValueError, match="far from zero"):
+                    to_sklearn(model)
+            elif not isinstance(model, KernelPerceptronClassifier):
                 assert_same_answers(model, to_sklearn(model, probability=False), rows)
                 converted += 1
     assert converted > 2

@@ -501,7 +501,7 @@ def test_scikit_learns_own_search_tests_pass(tmp_path):
     run = subprocess.run(
         [sys.executable, "-m", "pytest", *options.split(), module],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(folders)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(folders), "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,
     )

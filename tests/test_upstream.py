@@ -43,7 +43,7 @@ def test_scikit_learns_own_tests_pass(tmp_path):
     run = subprocess.run(
         command + [f"sklearn.{module}" for module in modules],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,
     )
