@@ -34,11 +34,13 @@ SEARCHES = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client():
+    """A new cluster for each test: one that loses workers twice may not refill."""
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         client.amm.stop()  # or Dask drops a worker's copy between two of its tasks
+        client.wait_for_workers(2, timeout=60)
         yield client
 
 
@@ -68,7 +70,6 @@ def test_scores_equal_the_local_ones(client, tmp_path, search, lose_a_worker):
     # joblib leaves larger folds' indices on one worker, and GridSearchCV cannot resend.
     X, y = blobs(120 if search == "grid" else 600, classes=3)
     local = SEARCHES[search](None).fit(X, y)
-    client.wait_for_workers(2)
     with joblib.parallel_config(backend="dask"):
         remote = SEARCHES[search](signing_scorer(tmp_path, lose_a_worker)).fit(X, y)
     processes = {file.name for file in tmp_path.glob("process *")}
@@ -81,7 +82,6 @@ def test_scores_equal_the_local_ones(client, tmp_path, search, lose_a_worker):
 @pytest.mark.parametrize("search", ["shared", "pipeline"])
 def test_the_data_is_sent_once_and_no_gram_matrix(client, search):
     X, y = blobs(1000, 50)
-    client.wait_for_workers(2)
 
     def received(dask_worker):
         log = dask_worker.transfer_incoming_log
@@ -103,7 +103,6 @@ def test_the_data_is_sent_once_and_no_gram_matrix(client, search):
 
 def test_losing_the_only_copy_of_the_data(client, monkeypatch):
     X, y = blobs(300)
-    client.wait_for_workers(2)
     holders, scatter = [], client.scatter
 
     async def scatter_and_lose(data, **options):
