@@ -4,11 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import warnings
 from pathlib import Path
 
 import numba
 import pytest
+from numba.core import event
 
 from skmargin._utils import jit_cache
 from skmargin._utils.jit import jit
@@ -172,3 +174,18 @@ def test_plain_python_gives_the_compiled_results(capsys):
     expected = list(map(float, capsys.readouterr().out.split()))
     interpreted = list(map(float, run(code, NUMBA_DISABLE_JIT=1)))
     assert interpreted == pytest.approx(expected, abs=1e-5)
+
+
+def test_compiling_stays_off_the_thread_that_ctrl_c_reaches():
+    threads = set()
+
+    class Listener(event.Listener):
+        def on_start(self, event):
+            threads.add(threading.current_thread())
+
+        on_end = on_start
+
+    with event.install_listener("numba:compile", Listener()):
+        assert jit()(lambda x: x + 1)(1) == 2
+    (compiler,) = threads
+    assert compiler is not threading.current_thread() and not compiler.is_alive()

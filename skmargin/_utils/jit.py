@@ -5,7 +5,9 @@ returns arrays surfaces as a SystemError. Under NUMBA_DISABLE_JIT=1 they run as 
 Python, where a narrow integer does not widen by itself.
 """
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any
 
@@ -41,11 +43,33 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         dispatcher.get_call_template = lambda types, keywords: template(
             tuple(map(numba.types.unliteral, types)), keywords
         )
+        dispatcher._compile_for_args = _shielded(dispatcher._compile_for_args)
         if DiskCache.covers(function):
             dispatcher._cache = DiskCache(function)
         return dispatcher
 
     return decorate
+
+
+def _shielded(compile_for: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile away from the main thread, which is the one that Ctrl-C reaches.
+
+    Inside numba an interrupt may be swallowed, or leave LLVM's lock held for good.
+    """
+
+    def shielded(*args: Any) -> Any:
+        if threading.current_thread() is not threading.main_thread():
+            return compile_for(*args)
+        compiler = ThreadPoolExecutor(1)
+        try:
+            compiled = compiler.submit(compile_for, *args)
+        except RuntimeError:  # no thread is left, or Python is shutting down
+            return compile_for(*args)
+        compiled.exception()  # waits, and unlike `shutdown` may be interrupted safely
+        compiler.shutdown()
+        return compiled.result()
+
+    return shielded
 
 
 def _interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
