@@ -8,6 +8,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+from numba.core import event
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_info
 
@@ -22,6 +23,15 @@ if importlib.util.find_spec("sklearnex"):
 COUNTED_FROM = 0.02  # seconds; a peer that is quicker stays out of the mean
 
 
+def timed_once(call):
+    """Return a call's time and result, from a second run if numba had to compile."""
+    with event.install_recorder("numba:compiler_lock") as compilations:
+        started = time.perf_counter()
+        result = call()
+        seconds = time.perf_counter() - started
+    return timed_once(call) if compilations.buffer else (seconds, result)
+
+
 def race(calls, seconds=1.5, rounds=25):
     """Return each call's best time and last result.
 
@@ -32,9 +42,8 @@ def race(calls, seconds=1.5, rounds=25):
     for _ in range(rounds):
         due = [name for name in calls if sum(times[name]) < seconds]
         for name in due:
-            started = time.perf_counter()
-            results[name] = calls[name]()
-            times[name].append(time.perf_counter() - started)
+            taken, results[name] = timed_once(calls[name])
+            times[name].append(taken)
             if len(due) > 1 and times[name][-1] > 0.005:
                 time.sleep(0.03)  # a peer's idle threads spin for a while
     return {name: min(runs) for name, runs in times.items()}, results
@@ -105,13 +114,10 @@ class Table:
         verdict = f"{ratio:.1f}×" if counted else f"({ratio:.1f}×)"
         self.row(before | shown | {"Ratio": verdict} | (after or {}))
 
-    def conclude(self, mean, floor):
+    def conclude(self):
         if self.ratios:
-            reached = np.exp(np.mean(np.log(self.ratios)))
-            print(
-                f"\nGeometric mean **{reached:.1f}×** (target {mean}×), "
-                f"lowest {min(self.ratios):.1f}× (target {floor}×)."
-            )
+            mean = np.exp(np.mean(np.log(self.ratios)))
+            print(f"\nGeometric mean **{mean:.1f}×**, lowest {min(self.ratios):.1f}×.")
 
 
 def describe_machine():

@@ -124,7 +124,7 @@ def models_fit(quick):
         calls = {name: partial(model.fit, X, y) for name, model in models.items()}
         times, _ = race(calls, 0.3 if quick else 1)
         table.timed(case.cells(X), times, _check(case, models["skmargin"], X, y))
-    table.conclude(6, 3)
+    table.conclude()
 
 
 def models_predict(quick):
@@ -140,4 +140,4 @@ def models_predict(quick):
             calls = {name: partial(one.predict, rows) for name, one in models.items()}
             times, _ = race(calls, 0.2 if quick else 0.5, 200 if count == 1 else 15)
             table.timed(case.cells(X) | {"Rows": f"{count:,}"}, times, checks)
-    table.conclude(3, 1)
+    table.conclude()

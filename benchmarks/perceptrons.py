@@ -77,7 +77,7 @@ def _fits(problems):
             "Default accuracy": " / ".join(f"{score:.3f}" for score in scores),
         }
         table.timed({"Data": name, "Shape, classes": shape(X, y)}, times, after)
-    table.conclude(3, 1)
+    table.conclude()
 
 
 def _stream(kind, batches, classes):
@@ -105,7 +105,7 @@ def _streams(problems):
                 times,
                 {"Sparsified, kB": " / ".join(f"{n / 1000:,.0f}" for n in sizes)},
             )
-    table.conclude(3, 1)
+    table.conclude()
 
 
 def _few_documents(problems):

@@ -160,7 +160,7 @@ def search(quick):
         for case in every:
             if case.quick or not quick:
                 add_row(table, case, shared=True, n_jobs=2)
-        table.conclude(10, 5)
+        table.conclude()
 
 
 def grid(quick):
@@ -170,4 +170,4 @@ def grid(quick):
             add_row(table, BY_NAME[name], shared=False, n_jobs=1)
         for name in ("cancer", "digits, poly", "spam"):
             add_row(table, BY_NAME[name], shared=False, n_jobs=2)
-        table.conclude(5, 3)
+        table.conclude()

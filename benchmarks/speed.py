@@ -59,7 +59,7 @@ def fit(quick):
             checks,
             CONTENDERS,
         )
-    table.conclude(10, 4)
+    table.conclude()
 
 
 def _calibrated_svc(**options):
@@ -91,7 +91,7 @@ def small(quick):
                     "Kernel": kernel,
                 }
                 table.timed(about, times, {"Exact": exact_share(ours)})
-        table.conclude(3, 1.5)
+        table.conclude()
 
 
 def threads(quick):
@@ -105,7 +105,7 @@ def threads(quick):
             table.timed(
                 {"Data": case.name}, race(fits(kinds, *case.data(), case.options), 1)[0]
             )
-    table.conclude(1.7, 1.7)
+    table.conclude()
 
 
 def conditioning(quick):
@@ -122,7 +122,7 @@ def conditioning(quick):
             "Unlike SVC": np.count_nonzero(ours.predict(X) != models["SVC"].predict(X)),
         }
         table.timed({"Data": case.name}, times, checks)
-    table.conclude(30, 8)
+    table.conclude()
 
 
 def predict(quick):
@@ -141,7 +141,7 @@ def predict(quick):
             }
             times, _ = race(calls, 0.5, 200 if count == 1 else 15)
             table.timed({"Model": case.name, "Rows": f"{count:,}"}, times)
-    table.conclude(6, 2)
+    table.conclude()
 
 
 def _textbook_qp(X, y, C):
@@ -170,7 +170,7 @@ def whole(quick):
             times,
             {"KKT": checked_violation(model, X[rows], y[rows])},
         )
-    table.conclude(10, 5)
+    table.conclude()
 
 
 def interfaces(quick):

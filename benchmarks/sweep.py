@@ -1,7 +1,6 @@
 """Time and check ordinary problems, which nobody chose, beside scikit-learn."""
 
 import argparse
-import time
 import warnings
 from collections import defaultdict
 from contextlib import suppress
@@ -9,8 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from measure import Table, duration
-from numba.core import event
+from measure import Table, duration, timed_once
 from optimality import kkt_violations, mispredictions
 from problems import KINDS, ordinary_problem
 
@@ -58,17 +56,9 @@ def best_time(call):
     """Return the best time of a few runs, or of one long one, and the result."""
     times = []
     while len(times) < 7 and sum(times) < _REPEATED_SECONDS:
-        started = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - started)
+        seconds, result = timed_once(call)
+        times.append(seconds)
     return min(times), result
-
-
-def time_ours(problem):
-    """Time our fit, again if it had to compile or load code first."""
-    with event.install_recorder("numba:compiler_lock") as compilations:
-        seconds, model = best_time(problem.fit)
-    return best_time(problem.fit) if compilations.buffer else (seconds, model)
 
 
 def time_peer(problem, model, ours, patience):
@@ -105,7 +95,7 @@ def _affordable_steps(problem, model, seconds):
 def run_problem(problem, patience=PATIENCE):
     """Time and check one problem."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        ours, model = time_ours(problem)
+        ours, model = best_time(problem.fit)
     theirs, cut_short = time_peer(problem, model, ours, patience)
     violations = kkt_violations(
         model, problem.kind, problem.X, problem.y, problem.sample_weight

@@ -78,7 +78,7 @@ def _fits(cases):
         X, y = case.data()
         described = {"Data": case.name, "Shape, classes": shape(X, y)}
         table.timed(described, *_race(OURS | LOSSES, X, y))
-    table.conclude(1, 0.5)
+    table.conclude()
 
 
 def _wide():
