@@ -79,8 +79,10 @@ class ColumnCache:
         if positions.min() < 0 or 2 * np.count_nonzero(missing) > len(ids):
             return None
         out: Array = np.empty((len(ids), len(ids)), self._dtype)
-        gather(
-            read_only(self._store), np.maximum(self._slot[positions], 0), positions, out
+        store, slots = read_only(self._store), np.maximum(self._slot[positions], 0)
+        self._team.map(
+            lambda part: gather(store, slots[part], positions, out[part]),
+            spans(len(ids), len(ids) // self._team.size + 1),
         )
         if len(rows := missing.nonzero()[0]):
             fresh: Array = np.empty((len(rows), len(ids)), self._dtype)

@@ -80,8 +80,9 @@ class Decomposition:
             spent = goal[STEPS] >= goal[MAX_STEPS] or goal[WORK] >= goal[MAX_WORK]
             if spent or math.isinf(violation):
                 return False
-            nearly_done = count <= self.direct_size and violation < 1
-            if shrunk and size <= self.direct_size:
+            direct_size = self._direct_size(v)
+            nearly_done = count <= direct_size and violation < 1
+            if shrunk and size <= direct_size:
                 spare = goal[SPARE_WORK] + cost.SHARPENING_SHARE * goal[WORK] / 2
                 if not self._smo(v, goal[TARGET], math.inf, goal[SHARP], spare):
                     return False
@@ -98,6 +99,13 @@ class Decomposition:
                 if not (steps or sets.is_sampled):
                     return False
                 sets.adapt(self._apply(v, slice(None), working, inner.c))
+
+    def _direct_size(self, v: Variables) -> int:
+        """SMO waits on memory once the free variables' rows outgrow the CPU's cache."""
+        if len(v.c) <= cost.BLOCK_SIZE:
+            return self.direct_size
+        n_free = np.count_nonzero((v.c > v.lower) & (v.c < v.upper))
+        return self.direct_size if n_free <= cost.LARGEST_COPY else 0
 
     def _steps_for_a_set(self, size: int, set_size: int) -> float:
         """Where a limit will cut the fit short, spend the steps on many sets."""
