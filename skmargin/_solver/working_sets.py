@@ -34,13 +34,12 @@ class WorkingSets:
         self._turn += 1
         self._spacing = max(1, min(self._spacing, n_undecided // (2 * self.size)))
         n_heaps, taken = 2 * (len(v.edges) - 1), np.zeros(len(v.c), bool)
-        worst, taken[kept] = (
-            np.full((n_heaps, (self.size - len(kept)) // n_heaps), -1),
-            True,
-        )
+        worst = np.full((n_heaps, (self.size - len(kept)) // n_heaps), -1)
+        taken[kept] = True
         sample = self._turn % self._spacing, self._spacing
         _worst_violators(v, taken, *sample, worst, np.full(worst.shape, -np.inf))
-        self._last = np.unique(np.append(kept, worst[worst >= 0]))
+        taken[worst[worst >= 0]] = True
+        self._last = taken.nonzero()[0]
         return self._last
 
     def adapt(self, n_changed: int) -> None:
