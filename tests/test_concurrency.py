@@ -63,6 +63,17 @@ def test_overlapping_fits_in_threads(alone):
     assert blas_limits() == before
 
 
+def test_a_callable_kernel_has_all_of_blas_for_its_one_large_call():
+    before, seen = blas_limits(), {}
+
+    def kernel(left, right):
+        seen[len(left)] = blas_limits()
+        return left @ right.T
+
+    KernelSVC(kernel=kernel, n_jobs=2).fit(X[:300], Y[:300])
+    assert seen[300] == blas_limits() == before
+
+
 def test_loky_workers_on_read_only_memory_maps(alone):
     def work(rows):
         assert isinstance(rows, np.memmap) and not rows.flags.writeable

@@ -17,6 +17,7 @@ from skmargin._kernels.kernel import Kernel, settle_gamma
 from skmargin._kernels.simd import EXP2_ROUNDINGS, exp2
 from skmargin._kernels.sparse import SparseGram
 from skmargin._kernels.stored import MemoisedGram, given_gram
+from skmargin._utils.distinct import wide_row_identities
 from skmargin._utils.threads import Team
 
 ALONE, MEMORY = Team(1, limit_blas=False), 2**30
@@ -251,6 +252,16 @@ def test_a_library_kernel_goes_a_tile_at_a_time(name, monkeypatch):
     assert_allclose(function(X[:2].toarray(), X), expected[:2])
 
 
+@pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.parametrize("step", [1, 3, 50])
+def test_a_cache_reads_a_stored_matrix_in_place(dtype, step):
+    K, ids = rbf_kernel(normal(600, 3)).astype(dtype), np.arange(600)
+    cache = ColumnCache(given_gram(K, ids, ALONE), ids, np.float32, 0, ALONE)
+    rows, columns, weights = ids[::-step].copy(), ids[::7].copy(), normal(86)
+    expected = K[np.ix_(rows, columns)] @ weights
+    assert_allclose(cache.product(rows, columns, weights), expected, atol=1e-5)
+
+
 class TestColumnCache:
     """A cache of 300 of the 600 columns, whose computed values are counted."""
 
@@ -300,3 +311,11 @@ class TestColumnCache:
                 self.cost_of(rng.choice(rows, rng.randint(1, 400)), rows)
             if (block := self.cache.block(rows[:40])) is not None:
                 assert_allclose(block, self.K[np.ix_(rows[:40], rows[:40])], atol=1e-13)
+
+
+def test_wide_rows_are_alike_only_where_every_column_is():
+    X = np.vstack([np.eye(200), normal(50, 200)])[np.arange(300) * 7 % 250]
+    weights = np.arange(300) % 11
+    found = wide_row_identities(X, weights)[weights > 0]
+    expected = np.unique(X[weights > 0], axis=0, return_inverse=True)[1].ravel()
+    assert_array_equal(found[:, None] == found, expected[:, None] == expected)

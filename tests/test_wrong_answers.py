@@ -328,6 +328,20 @@ def test_slight_asymmetry_still_fits(r, kind, noise):
     assert_optimal(model, kind, noisy, y)
 
 
+@pytest.mark.parametrize(
+    "place", [(0, 1), (299, 0), (127, 128), (200, 299), (290, 260)]
+)
+def test_one_asymmetric_entry_is_found_unless_its_row_has_no_weight(place):
+    X, y = blobs(300)
+    K, weights = rbf_kernel(X), np.ones(300)
+    K[place] += 0.1
+    model = KernelSVC(kernel="precomputed")
+    with pytest.raises(ValueError, match=r"differ by 0\.1,"):
+        model.fit(K, y)
+    weights[place[0]] = 0
+    assert model.fit(K, y, weights).kkt_violation_ < 1e-7
+
+
 def test_asymmetry_behind_one_huge_entry_is_not_missed():
     X, y = blobs(300)
     K = rbf_kernel(X) * np.linspace(1, 3, 300)[:, None]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from skmargin._kernels.gram import SHARED_WORK, Filler, Gram
-from skmargin._kernels.stored import gather
+from skmargin._kernels.stored import StoredGram, gather
 from skmargin._kernels.tiles import add_rows
 from skmargin._utils.jit import jit, pointer, read_only
 from skmargin._utils.rows import spans
@@ -14,6 +14,7 @@ _WORTH_KEEPING = 2.5  # an entry's work; below it, storing and reading gain litt
 _FEWEST_SLOTS = 256
 _KEPT_PANEL_WORK = 6e5  # of a column; its panels are then a copy of some 80 MB
 _TILE_ROWS = 128
+_LINE = 8  # entries; picking one from memory costs as much as reading these in order
 
 
 class ColumnCache:
@@ -98,24 +99,30 @@ class ColumnCache:
         if len(self._store) and self._position[rows].min(initial=0) >= 0:
             total = np.zeros(len(self._ids))
             for part in spans(len(columns), len(self._store)):
-                self._add_stored(
-                    self._fetch(self._position[columns[part]]), weights[part], total
-                )
+                slots = self._fetch(self._position[columns[part]])
+                self._add_stored(self._store, slots, weights[part], total)
             return total[self._position[rows]]
+        gram = self._gram
+        if isinstance(gram, StoredGram) and _LINE * len(rows) > len(gram.matrix):
+            total = np.zeros(len(gram.matrix))
+            self._add_stored(gram.matrix, columns, weights, total)
+            return total[rows]
         if not self._has_repeats:
-            self.work += self._gram.product_work(len(rows), len(columns))
-            return self._gram.product(rows, columns, weights, self._dtype, self._team)
+            self.work += gram.product_work(len(rows), len(columns))
+            return gram.product(rows, columns, weights, self._dtype, self._team)
         distinct = self._distinct(rows)
-        self.work += self._gram.product_work(len(distinct), len(columns))
+        self.work += gram.product_work(len(distinct), len(columns))
         total = np.empty(len(self._position))
-        total[distinct] = self._gram.product(
+        total[distinct] = gram.product(
             distinct, columns, weights, self._dtype, self._team
         )
         return total[rows]
 
-    def _add_stored(self, slots: Array, weights: Array, total: Array) -> None:
+    def _add_stored(
+        self, store: Array, slots: Array, weights: Array, total: Array
+    ) -> None:
         def add(part: slice) -> None:
-            _add_columns(self._store, part.start, slots, weights, total[part])
+            _add_columns(store, part.start, slots, weights, total[part])
 
         self.work += (work := len(slots) * len(total) / 4)
         threads = self._team.size if work > SHARED_WORK else 1

@@ -23,6 +23,7 @@ from skmargin._utils.distinct import (
     distinct_in_order,
     distinct_rows,
     object_identities,
+    wide_row_identities,
 )
 from skmargin._utils.rows import count_rows, spans
 from skmargin._utils.threads import Team
@@ -38,7 +39,7 @@ _SMALL_SET, _SMALL_TEXT_SET, _SMALL_TABLE_SET = 30, 70, 750  # rows
 def merge_equal_rows(kind: Any, X: Data, labels: Array, weights: Array) -> Distinct:
     """Return the distinct weighted rows of whatever X this kind of kernel takes."""
     if kind == "precomputed":  # repeating a row lengthens every row
-        identities = distinct_rows(X, np.zeros_like(labels), weights).group
+        identities = wide_row_identities(X, weights)
     elif sparse.issparse(X) or (
         isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "fi"
     ):
@@ -113,7 +114,8 @@ class Kernel(NamedTuple):
         if self.calls_back(count_rows(X), memory):
             return CalledGram(self.function, X, used)
         if not self.formula:
-            matrix = call(self.function, X, X)
+            with team.lent_to_blas():
+                matrix = call(self.function, X, X)
             stored = given_gram(matrix, used, team)
             stored.nbytes = matrix.nbytes
             stored.needs_all_rows = callable(self.kind) and depends_on_context(

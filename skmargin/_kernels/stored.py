@@ -13,12 +13,12 @@ from skmargin._kernels.gram import (
     sum_in_extended,
 )
 from skmargin._kernels.tiles import SUM_RUN, Source, run_depth
-from skmargin._utils.jit import jit, read_only
+from skmargin._utils.jit import jit, pointer, prefetch, read_only
 from skmargin._utils.threads import Team
-from skmargin._utils.typing import Array
+from skmargin._utils.typing import Array, Pointer
 
 _TOLERATED_ASYMMETRY = 1e-3  # of a row's largest entry
-_SQUARE = 32
+_SQUARE, _ROWS_AHEAD = 128, 4
 
 
 class StoredGram(Gram):
@@ -114,7 +114,8 @@ def given_gram(matrix: Array, used: Array, team: Team) -> StoredGram:
 
     def survey(worker: int, n_workers: int) -> None:
         surveys.append(found := np.zeros((2, len(matrix))))
-        _survey(matrix, in_use, *found, worker, n_workers)
+        mirror = np.empty((_SQUARE, _SQUARE + 8))  # padded, to spread over the cache
+        _survey(matrix, in_use, mirror, *found, worker, n_workers)
 
     share_out(team, matrix.size, survey)
     sizes, gaps = np.max(surveys, axis=0)
@@ -139,22 +140,50 @@ def refuse_asymmetry(gaps: Array, sizes: Array) -> None:
         )
 
 
-@jit()
+@jit(fastmath={"nnan", "nsz"})
 def _survey(
-    matrix: Array, in_use: Array, sizes: Array, gaps: Array, worker: int, n_workers: int
+    matrix: Array,
+    in_use: Array,
+    mirror: Array,
+    sizes: Array,
+    gaps: Array,
+    worker: int,
+    n_workers: int,
 ) -> None:
-    """Find each row's largest entry, and its largest difference from its column."""
+    """Find each row's largest entry, and its largest difference from its column.
+
+    Each square below the diagonal meets a copy of its mirror image.
+    """
     n = len(matrix)
     for top in range(worker * _SQUARE, n, n_workers * _SQUARE):
-        for j in range(np.uintp(min(top + _SQUARE, n))):
-            size, gap = sizes[j], gaps[j]
-            for i in range(np.uintp(top), np.uintp(min(top + _SQUARE, n))):
-                counted = in_use[i] * in_use[j]
-                value = counted * abs(matrix[i, j])
-                difference = counted * abs(np.float64(matrix[i, j]) - matrix[j, i])
-                size, gap = max(size, value), max(gap, difference)
-                sizes[i], gaps[i] = max(sizes[i], value), max(gaps[i], difference)
-            sizes[j], gaps[j] = max(sizes[j], size), max(gaps[j], gap)
+        height = min(_SQUARE, n - top)
+        for left in range(0, top + 1, _SQUARE):
+            width = min(_SQUARE, n - left)
+            for j in range(width):
+                row = _read_ahead(matrix, left + j, top)
+                for i in range(height):
+                    mirror[j, i] = row[i]
+            used = pointer(in_use, left)
+            their_sizes, their_gaps = pointer(sizes, left), pointer(gaps, left)
+            for i in range(height):
+                row, size, gap = _read_ahead(matrix, top + i, left), 0.0, 0.0
+                for j in range(width * (in_use[top + i] > 0)):
+                    value = used[j] * abs(row[j])
+                    difference = abs(used[j] * row[j] - used[j] * mirror[j, i])
+                    size, gap = max(size, value), max(gap, difference)
+                    their_sizes[j] = max(their_sizes[j], value)
+                    their_gaps[j] = max(their_gaps[j], difference)
+                sizes[top + i] = max(sizes[top + i], size)
+                gaps[top + i] = max(gaps[top + i], gap)
+
+
+@jit(inline="always")
+def _read_ahead(matrix: Array, row: int, first: int) -> Pointer:
+    """Return a row from this column on, and start loading a later one's square."""
+    start = row * len(matrix) + first
+    for offset in range(0, _SQUARE, 8):
+        prefetch(matrix, start + _ROWS_AHEAD * len(matrix) + offset)
+    return pointer(matrix, start)
 
 
 @jit()

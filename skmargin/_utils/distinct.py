@@ -14,6 +14,7 @@ from skmargin._utils.jit import jit, read_only
 from skmargin._utils.typing import Array, Data
 
 _COMPARED_ENTRIES = 1 << 20
+_TELLING_COLUMNS = 32
 
 
 class Distinct(NamedTuple):
@@ -30,7 +31,7 @@ def distinct_rows(X: Data, labels: Array, weights: Array) -> Distinct:
     kept = np.flatnonzero(weights)
     bits = np.uint64(int(labels.max()).bit_length() + 1)
     keys = labels[kept].astype(np.uint64) << (np.uint64(64) - bits)
-    keys |= _fingerprints(X)[kept] >> bits
+    keys |= _fingerprints(X, kept) >> bits
     order = np.argsort(keys)
     kept, keys = kept[order], keys[order]
     starts = np.ones(len(kept), dtype=bool)
@@ -51,6 +52,18 @@ def distinct_in_order(identities: Array, labels: Array, weights: Array) -> Disti
     leaders = first[inverse]
     order = np.lexsort((leaders, labels[kept]))
     return _grouped(kept[order], order == leaders[order], labels, weights)
+
+
+def wide_row_identities(X: Array, weights: Array) -> Array:
+    """Number the rows that have weight, alike where they are equal.
+
+    A few columns tell most rows apart, so only the others are read whole.
+    """
+    labels, step = np.zeros(len(X), np.intp), X.shape[1] // _TELLING_COLUMNS + 1
+    group = distinct_rows(np.ascontiguousarray(X[:, ::step]), labels, weights).group
+    if (alike := (np.bincount(group + 1)[group + 1] > 1) & (group >= 0)).any():
+        group[alike] = len(X) + distinct_rows(X, labels, 1.0 * alike).group[alike]
+    return group
 
 
 def object_identities(rows: list[object]) -> Array:
@@ -85,12 +98,12 @@ def _grouped(order: Array, starts: Array, labels: Array, weights: Array) -> Dist
     return Distinct(rows, labels[rows], np.bincount(runs, weights[order]), group)
 
 
-def _fingerprints(X: Data) -> Array:
-    prints = np.empty(X.shape[0], dtype=np.uint64)
+def _fingerprints(X: Data, rows: Array) -> Array:
     if sparse.issparse(X):
+        prints = np.empty(X.shape[0], dtype=np.uint64)
         _hash_sparse(*map(read_only, (X.data, X.indices, X.indptr)), prints)
-    else:
-        _hash_dense(read_only(X), prints)
+        return prints[rows]
+    _hash_dense(read_only(X), rows, prints := np.empty(len(rows), dtype=np.uint64))
     return prints
 
 
@@ -114,12 +127,12 @@ def _hash_entry(value: float, column: int) -> np.uint64:
 
 
 @jit()
-def _hash_dense(X: Array, prints: Array) -> None:
-    for row in range(X.shape[0]):
-        total = np.uint64(0)
-        for column in range(X.shape[1]):
-            total += _hash_entry(X[row, column], column)
-        prints[row] = total
+def _hash_dense(X: Array, rows: Array, prints: Array) -> None:
+    for at in range(len(rows)):
+        total, values = np.uint64(0), X[rows[at]]
+        for column in range(len(values)):
+            total += _hash_entry(values[column], column)
+        prints[at] = total
 
 
 @jit()

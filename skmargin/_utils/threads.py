@@ -4,7 +4,8 @@ import _thread
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
@@ -106,6 +107,18 @@ class Team:
         finally:
             if self._limit_blas:
                 serial_blas.release(self)
+
+    @contextmanager
+    def lent_to_blas(self) -> Iterator[None]:
+        """Give BLAS its threads back for a while, unless ours are at work."""
+        is_idle = self._idle == self.size - 1 > 0 and not any(self._jobs.values())
+        if lent := is_idle and self._limit_blas:
+            serial_blas.release(self)
+        try:
+            yield
+        finally:
+            if lent:
+                serial_blas.hold(self)
 
     @property
     def has_idle(self) -> bool:
