@@ -23,6 +23,7 @@ SHRINK_BELOW = 0.7  # of the variables
 SHRINKING_SLACK = 0.05  # keeping a few more rows is cheaper than finding them again
 WORTH_THREADS = 3.0  # an entry's work from which a lone problem's kernel is threaded
 STEP_CEILING, STEP_CEILING_PER_VARIABLE = 2e7, 1000  # where a fit gives up
+MISLED = 10  # times `tol`; a certified violation that rules float32 out
 MOST_SETBACKS = 4  # rounds in which a violation that looked met was not
 
 # Coordinate descent.
@@ -73,6 +74,11 @@ def share_of_a_batch(work: Array, n_threads: int) -> tuple[int, float]:
 def healthy_steps(sizes: Array) -> Array:
     """Return the steps beyond which SMO may be crawling."""
     return 6 * sizes + 500
+
+
+def searching_steps(sizes: Array) -> Array:
+    """Return the steps in which a nu-SVC's margin must first stand out from its error."""
+    return np.maximum(STEP_CEILING, STEP_CEILING_PER_VARIABLE * sizes) / 10
 
 
 def direct_size(memory: float, itemsize: int, on_demand: bool) -> int:

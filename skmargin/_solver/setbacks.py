@@ -12,8 +12,9 @@ from skmargin._utils.typing import Array
 class Setbacks:
     """Counts them for each problem, and keeps its best certified solution.
 
-    Each lowers SMO's target. From the second on SMO steps in float64 and the
-    interior-point method is due, and after a few more the problem is given up.
+    Each lowers SMO's target. A second one, or a gross one, puts SMO in float64. If
+    that fails too the interior-point method is due, and after a few more the problem is
+    given up.
     """
 
     def __init__(self, iterate: Iterate) -> None:
@@ -42,7 +43,11 @@ class Setbacks:
             if survey.at_most[p] < (self._best[p][0] if p in self._best else 1):
                 self._best[p] = survey.at_most[p], self._iterate[p].snapshot()
         self._counts += failed * np.where(overlooked & (survey.at_least > 0), 0.25, 1)
-        self._iterate.in_float64 |= self.repeated
+        iterate = self._iterate
+        misled = failed & (survey.violation > cost.MISLED * iterate.tol)
+        widening = ~iterate.in_float64 & (misled | self.repeated)
+        iterate.in_float64 |= widening
+        self._counts[widening] = 1  # float64 gets a try of its own
         self.any = bool(self._counts.any())
         return self._counts > cost.MOST_SETBACKS
 

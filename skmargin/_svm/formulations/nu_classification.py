@@ -3,13 +3,15 @@
 The two classes' offsets are b ∓ ρ, and dividing by the margin ρ gives the model. `tol`
 applies to that model, but ρ is known only afterwards, and may be tiny or 0. So a dual
 whose ρ proves too small is scaled up until ρ is about 1, and solved on from there. Its
-scale is then the C of the equivalent C-SVC.
+scale is then the C of the equivalent C-SVC. That gets ever harder as C grows, so the
+search for a first sign of ρ has a budget of steps.
 """
 
 from typing import Any
 
 import numpy as np
 
+from skmargin._solver.cost import searching_steps
 from skmargin._solver.precision import PROMISED, RESOLUTION
 from skmargin._solver.problem import Limits, Problems, Solutions
 from skmargin._solver.solve import solve
@@ -64,6 +66,7 @@ class _ScaledDual:
         self.scale = np.divide(counts, terms, out=np.ones(len(half)), where=terms > 0)
         self._plain_scale = self.scale  # at which the terms of a sum are about 1
         self._faintest: float | None = None  # worked out before any set is given up
+        self._patience = searching_steps(counts)  # what is left of it
 
         bounds = _bounds(sets, self.scale)
         totals = (half * self.scale).repeat(2)
@@ -83,7 +86,7 @@ class _ScaledDual:
         return (self.half > 0) & ((most < 0) | (self.found.steps < most))
 
     def is_hopeless(self) -> Array:
-        """Say which sets have no margin that float64 could resolve."""
+        """Say which sets have no margin that float64, or the budget, could resolve."""
         flat, narrow = self._looks_flat(), self.margin < 0.5
 
         def is_beyond(reached: Array) -> Array:
@@ -93,7 +96,8 @@ class _ScaledDual:
         reached = self.scale / self._plain_scale
         if self._faintest is None and is_beyond(reached).any():
             self._faintest = _faintest_share(self.sets, self.limits)
-        return is_beyond(reached * (self._faintest or 1))
+        is_spent = (self._patience <= 0) & (self.margin <= self.found.violations)
+        return is_spent | is_beyond(reached * (self._faintest or 1))
 
     def sharpen(self) -> bool:
         """Scale up and solve the sets that need it. Say whether there were any."""
@@ -109,7 +113,12 @@ class _ScaledDual:
         wanted = 1.5 * self.scale / np.maximum(margin, found.violations + 1e-12)
         wanted = np.minimum(wanted, 1.01 * faint_scale / _FINEST_MARGIN)
         wanted = np.maximum(np.where(flat, faint_scale, wanted), self.scale)
-        self._solve_at(np.where(chosen, wanted, self.scale), chosen)
+        unseen, steps = chosen & (margin <= found.violations), found.steps.copy()
+        if unseen.any():
+            self._solve_at(wanted, unseen, self._patience[unseen].max())
+            self._patience -= found.steps - steps
+        if (seen := chosen & ~unseen).any():
+            self._solve_at(wanted, seen, np.inf)
         return True
 
     def _looks_flat(self) -> Array:
@@ -117,15 +126,18 @@ class _ScaledDual:
         found = self.found
         return (found.squared_norms == 0) | (self.margin < -2 * found.violations)
 
-    def _solve_at(self, scale: Array, chosen: Array) -> None:
+    def _solve_at(self, scale: Array, chosen: Array, most_steps: float) -> None:
         sets, found, rows = self.sets, self.found, self.sets.by_row(chosen)
+        scale = np.where(chosen, scale, self.scale)
         bounds = _bounds(sets, scale)
         grown = np.clip(found.c * sets.by_row(scale / self.scale), *box(bounds))
         # A multiplier on its bound must stay on it, to the last digit.
         start = np.where(found.c == _bounds(sets, self.scale), bounds, grown)
         limits, steps = self.limits._replace(tol=self.tol[chosen]), found.steps[chosen]
         if limits.max_steps >= 0:
-            limits = limits._replace(max_steps=limits.max_steps - int(steps.max()))
+            most_steps = min(most_steps, limits.max_steps - steps.max())
+        if most_steps < np.inf:
+            limits = limits._replace(max_steps=int(most_steps))
         better = _solve(sets.only(chosen), bounds[rows], start[rows], None, limits)
         for name, values in better._asdict().items():
             getattr(found, name)[rows if name in ("c", "r") else chosen] = values
