@@ -106,6 +106,7 @@ kernel_params, warm_start, n_jobs
     def _why_impossible(self, first: object, second: object) -> str:
         return (
             f"There is no margin at this nu ({self.nu}): the classes {first!r} and "
-            f"{second!r} overlap by more than that share. Raise nu, scale the "
-            "features, or use a more flexible kernel."
+            f"{second!r} overlap by more than that share, or by so nearly as much that "
+            "the margin is too thin to find. Raise nu, scale the features, or use a "
+            "more flexible kernel."
         )

@@ -88,10 +88,11 @@ class _ScaledDual:
     def is_hopeless(self) -> Array:
         """Say which sets have no margin that float64, or the budget, could resolve."""
         flat, narrow = self._looks_flat(), self.margin < 0.5
+        widest = np.minimum(2 * np.abs(self.margin) + 20 * self.found.violations, 1)
 
         def is_beyond(reached: Array) -> Array:
-            at_finest = reached * _FINEST_MARGIN >= 1
-            return flat & (reached >= _FAINTEST_FEATURE) | narrow & at_finest
+            too_fine = narrow & (widest <= reached * _FINEST_MARGIN)
+            return flat & (reached >= _FAINTEST_FEATURE) | too_fine
 
         reached = self.scale / self._plain_scale
         if self._faintest is None and is_beyond(reached).any():
