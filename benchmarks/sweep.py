@@ -12,7 +12,7 @@ from measure import Table, duration, timed_once
 from optimality import kkt_violations, mispredictions
 from problems import KINDS, ordinary_problem
 
-FIRST_SEED = 100_000
+FIRST_SEED = 200_000
 ALLOWED_RATIO, ALLOWED_EXTRA = 1.5, 3e-3
 PATIENCE = 1.0  # roughly the seconds after which scikit-learn is cut short
 EXACT = 1e-7
@@ -136,7 +136,7 @@ def run_seeds(kind, seeds, max_rows, patience=PATIENCE, verbose=False):
             table.row(outcome.cells() | {"Remarks": "; ".join(filter(None, remarks))})
     if outcomes:
         _report(outcomes)
-    _list("Errors", errors)
+    _list("Refusals and errors", errors)
 
 
 def _report(outcomes):

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from skmargin import KernelSVC
+from skmargin._solver.solve import solve
+from skmargin._svm.formulations import nu_classification
 
 SWEPT_KINDS = list(KINDS)
 
@@ -36,6 +39,25 @@ def test_models_are_optimal_and_predict_their_decisions(kind, seed):
     if kind == "one_class":
         flagged = model.predict(problem.X) < 0
         assert np.average(flagged, weights=problem.sample_weight) <= model.nu + 1e-12
+
+
+def test_a_fit_that_float32_misleads_needs_only_float64(monkeypatch):
+    monkeypatch.delattr("skmargin._solver.takeover.interior_point")
+    problem = ordinary_problem(100_196, "svc", 20_000)  # a cubic kernel, and -999
+    model = problem.fit()
+    assert kkt_violations(model, "svc", problem.X, problem.y, None).max() <= model.tol
+
+
+def test_the_search_for_a_margin_ends_with_its_budget(monkeypatch):
+    module, limits = sys.modules[nu_classification.__module__], []
+    monkeypatch.setattr(module, "searching_steps", lambda sizes: 5 * sizes)
+    monkeypatch.setattr(
+        module, "solve", lambda *given: limits.append(given[1]) or solve(*given)
+    )
+    problem = ordinary_problem(100_035, "nu_svc", 20_000)  # 40% noise, nu=0.024
+    with pytest.raises(ValueError, match="no margin"):
+        problem.fit()
+    assert len(limits) == 2 and 0 < limits[1].max_steps <= 5 * len(problem.y)
 
 
 def assert_no_margin(problem, message):

@@ -77,7 +77,7 @@ def healthy_steps(sizes: Array) -> Array:
 
 
 def searching_steps(sizes: Array) -> Array:
-    """Return the steps in which a nu-SVC's margin must first stand out from its error."""
+    """Return the steps in which a nu-SVC's margin must stand out from its error."""
     return np.maximum(STEP_CEILING, STEP_CEILING_PER_VARIABLE * sizes) / 10
 
 
