@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from optimality import kkt_violations, mispredictions
 from problems import KINDS, ordinary_problem
+from reference import needs_longdouble
 from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
@@ -46,6 +47,16 @@ def test_a_fit_that_float32_misleads_needs_only_float64(monkeypatch):
     problem = ordinary_problem(100_196, "svc", 20_000)  # a cubic kernel, and -999
     model = problem.fit()
     assert kkt_violations(model, "svc", problem.X, problem.y, None).max() <= model.tol
+
+
+@needs_longdouble
+def test_dual_coefficients_give_the_weights_beside_huge_terms():
+    problem = ordinary_problem(200_378, "svc", 20_000)  # linear, C=780, and -999
+    model, X = problem.fit(), problem.X
+    own = problem.y[model.support_] < 2  # the first pair
+    c = model.dual_coef_[0, own].astype(np.longdouble)
+    w = c @ model.support_vectors_[own]
+    assert np.ptp(X @ (w - model.coef_[0])) < 1e-5
 
 
 def test_the_search_for_a_margin_ends_with_its_budget(monkeypatch):

@@ -53,7 +53,9 @@ def match_weights(problem: Iterate, c: Array, V: Array, w: Array) -> Array:
     sizes = np.abs(V[rows]).max(axis=0)
     scales = np.append(sizes, np.full(len(members), sizes.max() ** 2 or 1))
     effects = np.vstack([V[rows].T, members]) * scales[:, None]
-    mismatch = np.append(w - c @ V, np.zeros(len(members))) * scales
+    # A float64 sum's own rounding would be taken for a mismatch, and added to c.
+    missing = (w - np.einsum("i,ij", c, V, dtype=np.longdouble)).astype(float)
+    mismatch = np.append(missing, np.zeros(len(members))) * scales
     room = np.sqrt(np.minimum(own - lower, upper - own))
     step = np.linalg.lstsq(
         effects * room, mismatch, rcond=precision.NEGLIGIBLE_PIVOT / 2
