@@ -152,6 +152,12 @@ def _hashed(rows, classes=2):
     return X.sorted_indices(), y
 
 
+def _stamped(rows, classes):
+    X, y = _hashed(rows, classes)
+    seconds = np.random.default_rng(0).integers(1.6e9, 1.7e9, (rows, 1))
+    return sparse.hstack([X, sparse.csr_array(1.0 * seconds)], format="csr"), y
+
+
 def _rise(call):
     """Return how far a call raises the resident memory."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
@@ -190,6 +196,7 @@ def _memory_cases():
         ("regression, 10,000 × 10", KernelSVR(n_jobs=16), _clusters, 10_000, 10, 7),
         ("8,000 rows in 2²⁶ columns", crowded(), _hashed, 8000),
         ("2,000 of them, linear, 200 classes", linear, _hashed, 2000, 200),
+        ("text and a timestamp, linear, 100 classes", linear, _stamped, 1500, 100),
         ("200 × 50,000, linear, 50 classes", linear, _clusters, 200, 50_000, 50),
         ("300 classes, probabilities", calibrated, _clusters, 1500, 20, 300),
         ("1,000 classes of 3 rows", crowded(), _clusters, 3000, 20, 1000),

@@ -8,6 +8,7 @@ import pytest
 from optimality import kkt_violations
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 
@@ -129,6 +130,54 @@ def test_text_with_raw_timestamps(form, n_rows):
     X = with_columns(X, *columns)
     model = KernelSVC(kernel="linear").fit(X, y)
     assert_weights_are_optimal(pickle.loads(pickle.dumps(model)), X, y)
+
+
+def stamped(n_rows, n_classes=2, seed=0, lead=0.0, unit=1.0):
+    """Return documents and their times, which each class moves `lead` deviations on."""
+    X, y = documents(n_rows, n_classes, seed=seed)
+    days = np.random.default_rng(seed).normal(size=n_rows) + lead * y
+    return with_columns(X, unit * np.round(1.7e9 + 1e7 * days)), y
+
+
+@pytest.mark.parametrize("C", [1e-4, 0.01, 0.1])
+@pytest.mark.parametrize("n_rows", [60, 480, 1500])
+@pytest.mark.parametrize("seed", [2, 4])
+def test_a_timestamp_with_hardly_any_free_multipliers(n_rows, C, seed):
+    X, y = stamped(n_rows, seed=seed)
+    assert_weights_are_optimal(KernelSVC(kernel="linear", C=C).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e9])
+@pytest.mark.parametrize("kind", ["svc", "nu_svc"])
+def test_a_timestamp_that_alone_parts_the_classes(kind, unit):
+    X, y = stamped(200, lead=10, unit=unit)
+    model = MODELS[kind](kernel="linear").fit(X, y)
+    assert model.score(X, y) == 1
+    assert kkt_violations(model, kind, X, y).max() <= model.tol
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_search_over_text_with_a_timestamp(n_classes):
+    X, y = stamped(600, n_classes)
+    given = KernelSVC(kernel="linear", tol=1e-6), {"C": [0.1, 1, 10]}
+    ours, theirs = (
+        search(*given, error_score="raise").fit(X, y).cv_results_["mean_test_score"]
+        for search in (skmargin.KernelGridSearchCV, GridSearchCV)
+    )
+    np.testing.assert_allclose(ours, theirs)
+
+
+def test_a_timestamp_makes_no_dense_weights_for_each_pair():
+    X, y = stamped(600, 60)
+    X = sparse.hstack(
+        [X, sparse.identity(600).tocsr()[:, np.arange(15_000) % 600] / 50]
+    )
+    KernelSVC(kernel="linear").fit(*stamped(600, 3))  # compiles
+    tracemalloc.start()
+    KernelSVC(kernel="linear").fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 15_000 * (60 * 59 // 2)
 
 
 @pytest.mark.parametrize("kind", list(MODELS)[:4])

@@ -103,6 +103,10 @@ class Gram(ABC):
         """Return V with K[rows, rows] = VVᵀ, if the data itself is such a V."""
         return None
 
+    def with_heavy_part(self, rows: Array, part: Array) -> "Gram":
+        """Return the kernel among these rows of `vectors`, with other heavy columns."""
+        raise NotImplementedError
+
     def product_work(self, n_rows: Any, n_columns: Any) -> Any:
         """Return the work of a float32 product of this size."""
         return n_rows * n_columns * self.entry_work

@@ -57,29 +57,28 @@ def exact_weights(
     gram: LinearGram,
     ids: Array,
     W: Coefficients,
-    known: dict[int, Array],
+    known: dict[int, Any],
     as_sparse: bool,
 ) -> tuple[Data, Array]:
     """Return the weights that the solver's centred points give, and their values at 0.
 
-    `known` holds some outputs' weights, in the layout's order.
+    `known` holds some outputs' weights, as CSR rows in the layout's order.
     """
     points, n_dense = gram.right, len(gram.centre)
     is_known = np.zeros(W.n_outputs, bool)
     is_known[list(known)] = True
     combination = W.without(is_known).matrix.T.tocsr()
     dense = combination @ (points.dense[ids] - gram.centre)
-    for output, w in known.items():
-        dense[output] = w[:n_dense]
+    if known:
+        held = sparse.vstack(list(known.values()), format="csr")
+        dense[list(known)] = held[:, :n_dense].toarray()
     at_origin = -(dense @ gram.centre)
     if points.sparse is None:
         return sparse.csc_matrix(dense.T) if as_sparse else dense.T, at_origin
     rest = combination @ points.sparse_matrix[ids]
     if known:
         choice = sparse.identity(W.n_outputs, format="csc")[:, list(known)]
-        rest += choice @ sparse.vstack(
-            [sparse.csr_matrix(w[None, n_dense:]) for w in known.values()]
-        )
+        rest += choice @ held[:, n_dense:]
     columns, places, _ = points.layout
     assert columns is not None and places is not None
     whole = sparse.hstack([sparse.csr_matrix(dense), rest], format="csr")

@@ -4,10 +4,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from skmargin._kernels.computed import ComputedGram
 from skmargin._kernels.dense import DenseGram
 from skmargin._kernels.gram import ROUNDOFF, Runs, share_out
+from skmargin._kernels.points import Layout, Points
 from skmargin._kernels.sparse import SparseGram
 from skmargin._kernels.vectors import Vectors
 from skmargin._utils.jit import jit
@@ -33,6 +35,17 @@ class LinearGram(ComputedGram):
             return None
         x = Vectors.of(self.right, self.centre, self.used, self._norms, is_text)
         return x if is_text or (x.spread > 0 and not len(x.heavy)) else None
+
+    def with_heavy_part(self, rows: Array, part: Array) -> "LinearGram":
+        x: Any = self.vectors
+        light = np.delete(np.arange(self.right.layout.width), x.heavy)
+        V = x.matrix(rows, self.right.layout.width)[:, light]
+        V = sparse.hstack([sparse.csr_array(part), V], format="csr")
+        points = Points(V, Layout.choose(V, for_weights=True))
+        form = DenseLinearGram if points.sparse is None else SparseLinearGram
+        gram = form(self.formula, points, np.arange(len(rows)), False)
+        gram.vectors = None  # descent has had its turn
+        return gram
 
     def features(self, rows: Array, memory: float) -> Array | None:
         points, width = self.right, self.right.layout.width
@@ -86,6 +99,15 @@ class LinearGram(ComputedGram):
         if points.sparse is None:
             return w
         return np.append(w, coefficients.astype(dtype) @ points.sparse_matrix[columns])
+
+    def dot_weights(self, rows: Array, weights: list[Any]) -> Array:
+        """Return these centred points' dot products with each CSR row of weights."""
+        points, n_dense = self.right, len(self.centre)
+        held = sparse.vstack(weights, format="csr")
+        total = (points.dense[rows] - self.centre) @ held[:, :n_dense].toarray().T
+        if points.sparse is not None:
+            total += (points.sparse_matrix[rows] @ held[:, n_dense:].T).toarray()
+        return total
 
     def extended_product(self, rows: Array, columns: Array, weights: Array) -> Array:
         points, centre = self.right, self.centre.astype(np.longdouble)

@@ -90,13 +90,16 @@ class Vectors(NamedTuple):
         """
         if len(self.heavy) < 2:
             return self, np.eye(len(self.heavy))
-        part = self.heavy_part(rows)
-        part -= part.mean(axis=0)
-        rotation = np.linalg.svd(part, full_matrices=len(part) < len(self.heavy))[2].T
+        rotation = principal_axes(self.heavy_part(rows))
         dense, centre = self.dense.copy(), self.centre.copy()
         dense[:, self.heavy] = self.heavy_part(np.arange(len(dense))) @ rotation
         centre[self.heavy] = 0
         return self._replace(dense=read_only(dense), centre=centre), rotation
+
+
+def principal_axes(U: Array) -> Array:
+    """Return the rotation that leaves these columns uncorrelated."""
+    return np.linalg.svd(U - U.mean(axis=0), full_matrices=len(U) < U.shape[1])[2].T
 
 
 @jit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, forceinline=True)

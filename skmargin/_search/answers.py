@@ -108,8 +108,8 @@ def _values(batch: Batch, fits: Array, gram: Gram, queries: Array) -> Iterator[A
         else:
             sums = np.zeros((len(ids), varies.size))
         if known:  # the solver has these weights better than the coefficients do
-            features: Any = gram.features(ids, np.inf)
-            sums[:, known] = features @ np.array([planes[p] for p in known]).T
+            linear: Any = getattr(gram, "origin", gram)
+            sums[:, known] = linear.dot_weights(ids, [planes[p] for p in known])
         if not np.isfinite(sums).all():
             raise Unanswerable
         yield sums.reshape(-1, *varies.shape) * varies + intercepts

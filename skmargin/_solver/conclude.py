@@ -59,7 +59,7 @@ def _squared_norms(iterate: Iterate) -> Array:
             iterate.refresh(rows)
             norms = iterate.totals(iterate.c * (iterate.t - iterate.r))
     for p in iterate.holds_weights.nonzero()[0]:
-        norms[p] = iterate.weights[p] @ iterate.weights[p]
+        norms[p] = iterate.weights[p].data @ iterate.weights[p].data
     return norms
 
 

@@ -9,13 +9,18 @@ from skmargin._kernels.vectors import Vectors
 from skmargin._solver import cost, epochs, precision
 from skmargin._solver.certify import certify
 from skmargin._solver.conjugate import finish_by_gradients
+from skmargin._solver.heavy import (
+    Solver,
+    method_of_multipliers,
+    penalty_units,
+    settle_heavy,
+)
 from skmargin._solver.iterate import Iterate
 from skmargin._solver.kkt import rebalance
-from skmargin._solver.low_rank import gives_weights, match_weights
 from skmargin._utils.typing import Array
 
 
-def descend(iterate: Iterate) -> Array:
+def descend(iterate: Iterate, solve: Solver) -> Array:
     """Improve the problems that suit it, and say which need no other stage.
 
     All are left feasible, with residuals computed afresh.
@@ -30,11 +35,14 @@ def descend(iterate: Iterate) -> Array:
     finishes = limits.exact and x.is_text and not has_heavy  # a table's block is cheap
     turned, rotation = x.turned(iterate.ids)
     heavy_weights = np.zeros((len(iterate), len(x.heavy)))
-    sums = _group_totals(iterate, iterate.c)
+    units = penalty_units(iterate, x) if has_heavy else x.spread
+    start = iterate.c.copy()
+    sums = _group_totals(iterate, start)
     steps, stride = np.zeros(len(iterate)), 1.0
 
     for _ in range(cost.DESCENTS * (1 + has_heavy)):
-        goals = np.zeros((len(iterate), 7))
+        goals = np.zeros((len(iterate), 8))
+        goals[:, epochs.PENALTY] = cost.PENALTY * units
         goals[:, epochs.TARGET] = target = np.maximum(
             0.8 * iterate.tol * stride, precision.FINEST
         )
@@ -49,7 +57,7 @@ def descend(iterate: Iterate) -> Array:
 
         if has_heavy:
             for p in pending.nonzero()[0]:
-                _settle_heavy(iterate[p], x, rotation @ heavy_weights[p])
+                settle_heavy(iterate[p], x, rotation @ heavy_weights[p])
         is_sharp = pending & (goals[:, epochs.REACHED] <= sharp) & finishes
         finished = finish_by_gradients(iterate, x, is_sharp)
         iterate.by_cvxopt[pending] = finished[pending]
@@ -69,6 +77,12 @@ def descend(iterate: Iterate) -> Array:
 
     # SMO's first round is the one that sharpens, so only a limit makes epochs count.
     iterate.steps += steps * (done | (limits.max_steps > 0))
+    if has_heavy:
+        for p in (~(iterate.survey().at_most <= iterate.tol)).nonzero()[0]:
+            met = method_of_multipliers(
+                iterate[p], x, start[iterate.span(p, p + 1)], solve
+            )
+            done[p] = met and iterate.holds_weights[p]
     return done
 
 
@@ -120,23 +134,3 @@ def _restore_sums(iterate: Iterate, sums: Array) -> None:
     for g in (~fits & (missing != 0)).nonzero()[0]:
         own = slice(edges[g], edges[g + 1])
         c[own] = rebalance(c[own], lower[own], upper[own], sums[g])
-
-
-def _settle_heavy(problem: Iterate, x: Vectors, weights: Array) -> None:
-    """Make c give the heavy columns' weights, and hold them if rounding blurs them."""
-    U = x.heavy_part(problem.ids)
-    sizes = np.abs(U).max(axis=0) + 1e-300
-    for _ in range(3):  # some multipliers may have met their bounds
-        problem.c[:] = match_weights(problem, problem.c, U / sizes, weights / sizes)
-        if gives_weights(problem.c, U, weights, precision.ON_BOUND):
-            break
-    problem.weights[0], problem.holds_weights[0] = None, False
-    reach = problem.gram.reach[problem.ids]
-    blur = precision.EPSILON * (reach @ np.abs(problem.c)) * reach.max()
-    if blur > precision.TOLERATED_BLUR * problem.tol[0] and gives_weights(
-        problem.c, U, weights, precision.CONSISTENT
-    ):
-        V = x.matrix(problem.ids, int(problem.gram.rank))
-        w = problem.c @ V
-        w[x.heavy] = weights
-        problem.hold_weights(V, w)

@@ -33,7 +33,8 @@ PENALTY = 0.04  # of a row's squared length, for the sums and for each heavy col
 DESCENT_SLACK = 0.3  # of the violation; a variable held more firmly is set aside
 EPOCHS_UNSEEN = 6  # whole epochs' work, after which those set aside are seen again
 DESCENTS, DESCENT_STRIDE = 3, 0.1  # tries, and how each one's targets shrink
-HEAVY_PATIENCE = 30  # no other stage does well with heavy columns
+HEAVY_PATIENCE = 30  # what follows descent costs more with heavy columns
+HEAVY_PENALTIES = 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e6, 1e6  # of the method of multipliers
 MOST_GRADIENT_STEPS = 100
 
 # Going past `tol` may cost these shares of the work so far, and SPARE_WORK a batch.

@@ -22,8 +22,9 @@ _SAMPLE = 64  # rows that give a group's mean, and its first offset
 _AHEAD = 3  # rows that are loaded before their turn
 
 # The columns of `goals`. Descent goes to TARGET, and on to SHARP if few enough
-# multipliers are free to be finished. STEPS counts epochs.
-TARGET, SHARP, MAX_STEPS, PATIENCE, STEPS, WORK, REACHED = range(7)
+# multipliers are free to be finished. PENALTY is the augmented Lagrangian's, and STEPS
+# counts epochs.
+TARGET, SHARP, MAX_STEPS, PATIENCE, PENALTY, STEPS, WORK, REACHED = range(8)
 _OFFSET, _EXCESS, _TOP, _BOTTOM = range(4)  # the rows of `levels`
 _LIVE, _ACTIVE, _UNSEEN, _SEED = range(4)  # the entries of `counts`
 
@@ -73,19 +74,25 @@ def run_epochs(
     n_groups, counts, spent = len(space.origins), space.counts, 0.0
     for p in range(first, len(goals)):
         goal, edges = goals[p], v.edges[p * n_groups : (p + 1) * n_groups + 1]
+        penalty = goal[PENALTY]
         while goal[STEPS] < goal[MAX_STEPS]:
             if spent > LONGEST_CALL:
                 return p
             if goal[STEPS] == 0:
-                _begin(x, v, edges, v.heavy_weights[p], space)
+                _begin(x, v, edges, v.heavy_weights[p], penalty, space)
             visited, live = counts[_ACTIVE], counts[_LIVE]
             slack = cost.DESCENT_SLACK * goal[REACHED] if shrinking else np.inf
             overshoot = cost.overshoot(goal[STEPS]) if x.is_text else 1.0
-            goal[REACHED], n_free = _epoch(x, v, edges, space, slack, overshoot)
+            goal[REACHED], n_free = _epoch(
+                x, v, edges, space, penalty, slack, overshoot
+            )
             for k in range(len(x.heavy)):
                 column, last = x.heavy[k], v.heavy_weights[p, k]
                 v.heavy_weights[p, k] = now = space.w[column]
                 space.w[column] += (1 - space.damping[column]) * (now - last)
+                # While the weight drifts, the multipliers do not give it.
+                deviation = (penalty / space.damping[column]) ** 0.5
+                goal[REACHED] = max(goal[REACHED], abs(now - last) * deviation)
             goal[STEPS] += 1
             work = 100 + visited * x.row_work
             goal[WORK] += work
@@ -106,7 +113,12 @@ def run_epochs(
 
 @_inner
 def _begin(
-    x: Vectors, v: Batch, edges: Array, heavy_weights: Array, space: Workspace
+    x: Vectors,
+    v: Batch,
+    edges: Array,
+    heavy_weights: Array,
+    penalty: float,
+    space: Workspace,
 ) -> None:
     """Set up the origins, the damping, the weights, and the offsets that suit them."""
     start, stop, w, damping = edges[0], edges[len(edges) - 1], space.w, space.damping
@@ -127,7 +139,7 @@ def _begin(
             for i in range(edges[g], edges[g + 1]):
                 if v.lower[i] < v.upper[i]:
                     variance += (x.dense[v.ids[i], k] - origin[k]) ** 2 / count
-            damping[k] = min(damping[k], cost.PENALTY * x.spread / variance)
+            damping[k] = min(damping[k], penalty / variance)
 
     clear(x, v.ids[start:stop], w)
     live = 0
@@ -156,18 +168,20 @@ def _begin(
 
 @_inner
 def _epoch(
-    x: Vectors, v: Batch, edges: Array, space: Workspace, slack: float, overshoot: float
+    x: Vectors,
+    v: Batch,
+    edges: Array,
+    space: Workspace,
+    penalty: float,
+    slack: float,
+    overshoot: float,
 ) -> tuple[float, int]:
     """Step on each active variable in a new order, and set aside the decided ones.
 
     Return the violation that the steps met with, and how many multipliers are free.
     """
     order, levels, w, damping = space.order, space.levels, space.w, space.damping
-    m, seed, penalty = (
-        space.counts[_ACTIVE],
-        space.counts[_SEED],
-        cost.PENALTY * x.spread,
-    )
+    m, seed = space.counts[_ACTIVE], space.counts[_SEED]
     for k in range(m - 1, 0, -1):
         seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
         other = (seed * (k + 1)) >> 32

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from skmargin._kernels.gram import Runs
 from skmargin._solver import cost, kkt, updates
@@ -263,8 +264,8 @@ class Iterate:
         self.accept(rows, pushed, dtype)
 
     @contextmanager
-    def screening(self, dtype: type) -> Iterator[Variables]:
-        """Lend the variables to SMO, and then allow for its rounding."""
+    def screening(self, dtype: type, steps: Array) -> Iterator[Variables]:
+        """Lend the variables to SMO, which counts `steps`; allow for its rounding."""
         ids, gram, travel = self.ids, self.gram, np.zeros(len(self.ids))
         box = self.t, self.lower, self.upper, self._bounds(np.float64)[0]
         yield Variables(
@@ -273,9 +274,8 @@ class Iterate:
         # A reach that has grown meanwhile leaves the travel unknown.
         rounding = gram.entry_error(dtype)[ids] + (0 if gram.reach_is_final else np.inf)
         bounds = self._bounds(np.float64)[0], rounding
-        updates.follow_smo(
-            self.starts, self._state, bounds, travel, self.inexact, self.by_cvxopt
-        )
+        given = self.starts, self._state, bounds, travel, steps.copy()
+        updates.follow_smo(*given, self.inexact, self.by_cvxopt)
 
     def move(self, rows: Array, c: Array, pushed: Array) -> None:
         """Set these multipliers, given the float64 K[rows, rows] @ their change.
@@ -292,7 +292,7 @@ class Iterate:
 
     def hold_weights(self, V: Array, w: Array) -> None:
         """Take a single problem's residuals from w, which stands for Vᵀc."""
-        self.weights[0], self.holds_weights[0] = w, True
+        self.weights[0], self.holds_weights[0] = sparse.csr_array(w[None]), True
         self.r[:], self.inexact[:] = self.t - V @ w, False
         self.error[:] = (
             EPSILON * (len(w) + 2) * (np.abs(V) @ np.abs(w) + np.abs(self.t))

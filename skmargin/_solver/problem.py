@@ -63,4 +63,4 @@ class Solutions(NamedTuple):
     by_cvxopt: Array
     unbounded: Array  # the objective grows without end
     squared_norms: Array  # cᵀKc, and exactly 0 where Kc vanishes
-    weights: Array  # objects: w = Vᵀc where the solver has it better than c gives it
+    weights: Array  # None, or w = Vᵀc as a CSR row where c gives it less well

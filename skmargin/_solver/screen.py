@@ -31,7 +31,7 @@ def screen(iterate: Iterate, chosen: Array, target: Array) -> Array:
     ):
         if np.count_nonzero(own):
             goals[:, MAX_STEPS] = steps_left * own
-            with iterate.screening(dtype) as variables:
+            with iterate.screening(dtype, goals[:, STEPS]) as variables:
                 _screen_in(dtype, iterate, variables, goals)
     iterate.steps += goals[:, STEPS]
     iterate.work += goals[:, WORK]

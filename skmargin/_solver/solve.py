@@ -58,7 +58,7 @@ def _converge(iterate: Iterate) -> Survey:
     """
     solver, exact, tol = iterate.limits.solver, iterate.limits.exact, iterate.tol
     takeovers, setbacks = Takeovers(iterate), Setbacks(iterate)
-    if not (pending := ~descend(iterate)).any():
+    if not (pending := ~descend(iterate, solve)).any():
         return iterate.survey()
     while True:
         target = setbacks.target()

@@ -6,13 +6,13 @@ products per unit of mass, which is the sum of reach * |weight|. `rows` ascend.
 
 import math
 
-from skmargin._solver.precision import EPSILON
+from skmargin._solver.precision import EPSILON, ON_BOUND
 from skmargin._utils.jit import jit, pointer
 from skmargin._utils.typing import Array, Pointer
 
-# SMO's updates round in float64: each term of one, and the multipliers and residuals
-# after each. This allows for millions of such roundings in a row.
-_UPDATES = 2.0**22 * EPSILON
+# A step of SMO adds at most two terms and one update to a residual's roundings.
+# The update may also put multipliers on their bounds, unseen by the residual.
+_PER_STEP = 16 * EPSILON + 2 * ON_BOUND
 
 
 @jit(no_cpython_wrapper=True)
@@ -51,10 +51,11 @@ def follow_smo(
     state: tuple[Array, ...],
     bounds: tuple[Array, Array],
     travel: Array,
+    steps: Array,
     inexact: Array,
     by_cvxopt: Array,
 ) -> None:
-    """Widen the errors by the kernel's rounding over each residual's travel."""
+    """Widen the errors by the rounding of the kernel, and of these many steps."""
     t, error, travelled = pointer(state[0], 0), pointer(state[2], 0), pointer(travel, 0)
     reach, rounding = pointer(bounds[0], 0), pointer(bounds[1], 0)
     for p in range(len(by_cvxopt)):
@@ -62,7 +63,7 @@ def follow_smo(
         for k in range(starts[p], starts[p + 1]):
             if travelled[k]:
                 sizes = reach[k] * (mass + travelled[k]) + abs(t[k])
-                error[k] += rounding[k] * travelled[k] + _UPDATES * sizes
+                error[k] += rounding[k] * travelled[k] + _PER_STEP * steps[p] * sizes
                 inexact[k], by_cvxopt[p] = True, False
 
 
@@ -99,7 +100,7 @@ def move(
                 mass + reach[k] * abs(change),
                 doubt + rounding[k] * abs(change),
             )
-            energy += change * push + _UPDATES * abs(change * push)
+            energy += change * push + (len(rows) + 2) * EPSILON * abs(change * push)
         effect = math.sqrt(max(energy + doubt * mass, 0.0)) if is_definite else mass
         for k in range(starts[p], starts[p + 1] if mass else 0):
             if first < at and listed[first] == k:

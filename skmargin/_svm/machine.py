@@ -187,9 +187,8 @@ class SupportVectorMachine(KernelModel):
             if (w := machines.weights[p]) is None:
                 values, rows, starts = W.by_output
                 own = slice(starts[p], starts[p + 1])
-                known[p] = gram.weights(
-                    support[rows[own]], values[own], np.longdouble
-                ).astype(float)
+                w = gram.weights(support[rows[own]], values[own], np.longdouble)
+                known[p] = sparse.csr_array(w.astype(float)[None])
             else:
                 known[p] = sign * w
         self._weights, at_origin = hyperplanes.exact_weights(

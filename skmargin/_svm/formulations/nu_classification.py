@@ -59,9 +59,7 @@ class _ScaledDual:
     def __init__(self, sets: TrainingSets, half: Array, limits: Limits) -> None:
         self.sets, self.half, self.limits = sets, half, limits
         self.tol = np.broadcast_to(limits.tol, len(half))
-        x = sets.gram.vectors  # heavy columns have a scale of their own
-        lengths = x.spread if x and len(x.heavy) else sets.gram.reach[sets.ids] ** 2
-        terms = sets.totals(sets.weights * lengths)
+        terms = sets.totals(sets.weights * sets.gram.reach[sets.ids] ** 2)
         counts = sets.totals(sets.weights > 0)
         self.scale = np.divide(counts, terms, out=np.ones(len(half)), where=terms > 0)
         self._plain_scale = self.scale  # at which the terms of a sum are about 1
@@ -180,7 +178,10 @@ def _faintest_share(sets: TrainingSets, limits: Limits) -> float:
     The solver resolves each feature of the linear kernel on its own, so a margin in a
     column of ratios counts even beside a column of timestamps.
     """
-    V = sets.gram.features(np.unique(sets.ids[sets.weights > 0]), limits.memory)
+    rows, x = np.unique(sets.ids[sets.weights > 0]), sets.gram.vectors
+    if x and len(x.heavy):  # the text counts as one feature
+        return float(x.spread / np.mean(sets.gram.reach[rows] ** 2))
+    V = sets.gram.features(rows, limits.memory)
     if V is None or not (varies := np.ptp(V, axis=0) > 0).any():
         return 1.0
     return float(V.var(axis=0)[varies].min() / (V**2).sum(axis=1).mean())
