@@ -52,7 +52,7 @@ class GridEdgeWarning(UserWarning):
     """The best point of a search lies on the edge of its grid."""
 
 
-def _has_probabilities(search: "KernelSVCCV") -> bool:
+def _has_probabilities(search: KernelSVCCV) -> bool:
     return bool(search._model().predict_proba)
 
 

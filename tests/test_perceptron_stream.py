@@ -163,7 +163,7 @@ def test_a_few_hashed_rows_need_no_array_as_wide_as_the_model():
 def test_absent_words_are_penalised_as_in_scikit_learn(penalty):
     # Each word is in one batch only, since scikit-learn's L1 restarts with each call.
     rng = np.random.default_rng(0)
-    X = sparse.block_diag(list(rng.random((30, 4, 3)))).tocsr()
+    X = sparse.block_diag(list(map(sparse.coo_array, rng.random((30, 4, 3))))).tocsr()
     y = rng.integers(2, size=120)
     shared = {"penalty": penalty, "alpha": 0.01, "shuffle": False}
     ours = PerceptronClassifier(**shared, standardize=False, average=False)
@@ -234,7 +234,6 @@ def test_a_text_stream_follows_an_edit():
     assert_allclose(model.decision_function(TEXT), -before)
 
 
-@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 2 wrote the pickle")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_model_stored_by_0_1_goes_on_as_it_did():
     stored = pickle.loads((Path(__file__).parent / "stored/0.1.0.pickle").read_bytes())

@@ -61,13 +61,9 @@ from skmargin._utils import progress
 # Two searches whose scores all failed would be equal too.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 X, Y = blobs(90, classes=3)
 BINARY = Y == 0
 WEIGHTS = np.arange(len(Y)) % 4 / 2
-weighs_scores = pytest.mark.skipif(
-    VERSION < (1, 7), reason="GridSearchCV does not weight its scores"
-)
 GROUPS = np.arange(len(Y)) % 7
 GRID = {"C": [10, 0.3], "gamma": [0.05, "scale"]}
 STEP_GRID = {f"last__{name}": values for name, values in GRID.items()}
@@ -117,9 +113,6 @@ def assert_same_search(ours, theirs):
 
 
 def compare(estimator, grid, X=X, y=Y, fit=None, **options):
-    routes = sklearn.get_config()["enable_metadata_routing"]
-    if VERSION < (1, 7) and "sample_weight" in (fit or {}) and not routes:
-        pytest.skip("GridSearchCV weights its scores from 1.7 on")
     ours, theirs = (
         kind(estimator, grid, **{"cv": 3} | options).fit(X, y, **fit or {})
         for kind in (KernelGridSearchCV, GridSearchCV)
@@ -206,7 +199,6 @@ def test_a_subclass_keeps_its_own_behaviour():
     assert compare(Contrary(), GRID, y=BINARY).best_score_ < 0.4
 
 
-@pytest.mark.skipif(VERSION < (1, 9), reason="TargetEncoder takes no splitter")
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_frames_with_steps_that_transform_their_training_rows_differently(frame):
     table = frame({"a": X[:, 0], "b": X[:, 1], "kind": [f"k{g}" for g in GROUPS]})
@@ -263,7 +255,6 @@ def test_splitters(cv, scoring):
     compare(piped(StandardScaler()), STEP_GRID, X[order], Y[order], cv=cv)
 
 
-@weighs_scores
 def test_groups_and_weights():
     fit = {"groups": GROUPS, "sample_weight": WEIGHTS}
     compare(svc(class_weight="balanced"), GRID, fit=fit, cv=GroupKFold(3))
@@ -300,7 +291,6 @@ def test_probabilities():
     assert search.predict_proba(X).shape == (len(X), 3)
 
 
-@weighs_scores
 def test_a_metric_that_takes_no_weights():
     scorer = make_scorer(lambda truth, predicted: np.mean(truth == predicted))
     fit = {"sample_weight": WEIGHTS}
@@ -322,7 +312,6 @@ def test_randomised_search():
     )
 
 
-@weighs_scores
 @settings(max_examples=20)
 @given(st.integers(0, 10_000), st.integers(2, 4), st.booleans())
 def test_random_problems_with_repeated_rows_and_weights(seed, classes, scaled):
@@ -418,7 +407,7 @@ def test_metadata_routing(routing, scoring, weighted):
     scoring = {"one": one, "several": several}.get(scoring)
     options = {"cv": GroupKFold(3), "scoring": scoring, "refit": "a"}
     # scikit-learn itself cannot route the rest to Pipeline.score.
-    if scoring or (weighted is True and VERSION >= (1, 7)):
+    if scoring or weighted is True:
         compare(pipeline, STEP_GRID, fit=fit, **options)
     if weighted != "other":
         del fit["other"]

@@ -14,7 +14,7 @@ from sklearn.metrics import make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold, ShuffleSplit
 from sklearn.preprocessing import StandardScaler
-from test_search import VERSION, compare, piped
+from test_search import compare, piped
 
 from skmargin import (
     KernelGridSearchCV,
@@ -82,8 +82,6 @@ def test_every_model(name, scaled, solved):
     if scaled:
         model = piped(StandardScaler(), last=model)
         grid, fit = ({f"last__{k}": v for k, v in d.items()} for d in (grid, fit))
-    elif VERSION < (1, 7):  # its GridSearchCV does not weight the scores
-        fit = {}
     scoring = {"values": BY_VALUES, "usual": "r2" if y is TARGETS else "f1_macro"}
     search = compare(model, grid, X, y, fit, scoring=scoring, refit="values")
     assert_shared(search, solved, X, y, **fit)

@@ -89,7 +89,7 @@ def true_violation(problem, K, c):
     assert ((problem.lower <= c) & (c <= problem.upper)).all()
     start = 0 * c if problem.start is None else problem.start
     r, gaps = residuals(problem, K, c), [0]
-    for own in map(slice, problem.edges[:-1], problem.edges[1:]):
+    for own in map(slice, problem.edges[:-1], problem.edges[1:], strict=True):
         assert abs((c - start)[own].sum()) <= 1e-12 * np.abs(c).sum()
         rising, falling = (c < problem.upper)[own], (c > problem.lower)[own]
         gaps.append(r[own][rising].max() - r[own][falling].min())

@@ -82,7 +82,6 @@ def test_random_problems_are_optimal(seed):
 def test_pairs_match_svc_whatever_the_threads():
     X, y = documents(900, 4)
     one, two = (KernelSVC(kernel="linear", n_jobs=n).fit(X, y) for n in (1, 2))
-    # On SciPy 1.13, SVC's own coef_ is wrong after a sparse fit of several classes.
     reference = SVC(kernel="linear", tol=1e-9).fit(X.toarray(), y)
     for model in one, two:
         assert abs(model.coef_.toarray() - reference.coef_).max() < 1e-5

@@ -6,7 +6,7 @@ the sum of c fixed in each group of variables.
 
 from collections.abc import Callable, Iterator
 from itertools import combinations
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +18,7 @@ from skmargin._utils.rows import take_rows
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 
-Blocks: TypeAlias = Callable[[Array, Array], Any]
+type Blocks = Callable[[Array, Array], Any]
 
 _BLOCK_ENTRIES = 1 << 20
 _ON_BOUND = 1 - 1e-9  # a bound may be shared among equal rows, or derived from a sum

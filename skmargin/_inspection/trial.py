@@ -81,7 +81,7 @@ class Trial:
     def _fit(self, model: Any) -> Any:
         return model.fit(self._fold.X_train, self._fold.y_train, **self._fit_params)
 
-    def rival(self, max_iter: int | None) -> "Trial":
+    def rival(self, max_iter: int | None) -> Trial:
         """Fit scikit-learn's model to the same problem, with a bound on its steps."""
         ours, fold = self.model, self._fold
         if max_iter is None:

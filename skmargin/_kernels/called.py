@@ -11,7 +11,7 @@ from skmargin._utils.rows import count_rows, spans, take_rows
 from skmargin._utils.typing import Array, Data
 from skmargin._utils.validation import as_dense
 
-Function = Callable[[Data, Data], Any]
+type Function = Callable[[Data, Data], Any]
 
 PROBED_ROWS = 8
 _DIAGONAL_BLOCK = 200
@@ -38,7 +38,7 @@ def changes_alone(function: Function, left: Data, right: Data, expected: Array) 
     with np.errstate(all="ignore"):
         try:
             values = call(function, left, right)
-        except (ValueError, IndexError, ArithmeticError):  # so few rows do not suit it
+        except ValueError, IndexError, ArithmeticError:  # so few rows do not suit it
             return True
     return bool(np.abs(values - expected).max() > _NOISE * np.abs(expected).max())
 

@@ -36,7 +36,7 @@ class Coefficients:
             matrix.shape,
         )
 
-    def without(self, dropped: Array) -> "Coefficients":
+    def without(self, dropped: Array) -> Coefficients:
         """Return these coefficients, with zeros for the outputs that a mask drops."""
         kept = ~dropped[self.outputs]
         entries = self.values[kept], self.rows[kept], self.outputs[kept]

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from skmargin._utils.rows import spans
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
 
-Filler: TypeAlias = Callable[[Array, Array], None]
+type Filler = Callable[[Array, Array], None]
 
 ROUNDOFF: dict[type, float] = {
     dtype: float(np.finfo(dtype).eps) / 2
@@ -35,7 +35,7 @@ class Runs(NamedTuple):
     edges: Array
 
     @classmethod
-    def single(cls, ids: Array) -> "Runs":
+    def single(cls, ids: Array) -> Runs:
         """Return a batch of one."""
         return cls(ids, np.array([0, len(ids)]))
 
@@ -103,7 +103,7 @@ class Gram(ABC):
         """Return V with K[rows, rows] = VVᵀ, if the data itself is such a V."""
         return None
 
-    def with_heavy_part(self, rows: Array, part: Array) -> "Gram":
+    def with_heavy_part(self, rows: Array, part: Array) -> Gram:
         """Return the kernel among these rows of `vectors`, with other heavy columns."""
         raise NotImplementedError
 

@@ -36,7 +36,7 @@ class LinearGram(ComputedGram):
         x = Vectors.of(self.right, self.centre, self.used, self._norms, is_text)
         return x if is_text or (x.spread > 0 and not len(x.heavy)) else None
 
-    def with_heavy_part(self, rows: Array, part: Array) -> "LinearGram":
+    def with_heavy_part(self, rows: Array, part: Array) -> LinearGram:
         x: Any = self.vectors
         light = np.delete(np.arange(self.right.layout.width), x.heavy)
         V = x.matrix(rows, self.right.layout.width)[:, light]

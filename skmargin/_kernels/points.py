@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     n_dense: int
 
     @classmethod
-    def choose(cls, X: Data, for_weights: bool = False) -> "Layout":
+    def choose(cls, X: Data, for_weights: bool = False) -> Layout:
         """Choose a layout that suits the rows of X, in blocks or against weights."""
         n_rows, width = X.shape
         if not sparse.issparse(X) or n_rows * width <= max(_ALWAYS_DENSE, 2 * X.nnz):

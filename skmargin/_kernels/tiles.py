@@ -38,7 +38,7 @@ class Source(NamedTuple):
     @classmethod
     def of_points(
         cls, X: Array, formula: Formula, centre: Array, scale: float = 1.0
-    ) -> "Source":
+    ) -> Source:
         """Describe the rows of a C-ordered float64 or float32 array."""
         flat = X.reshape(-1)
         flat.flags.writeable = False
@@ -47,7 +47,7 @@ class Source(NamedTuple):
         return cls(double, single, centre, X.shape[1], scale, subtract, formula)
 
     @classmethod
-    def of_matrix(cls, matrix: Array) -> "Source":
+    def of_matrix(cls, matrix: Array) -> Source:
         """Describe kernel values in memory."""
         return cls.of_points(matrix, Formula(LINEAR, 0.0, 0.0, 0), np.empty(0))
 

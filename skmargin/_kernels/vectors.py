@@ -34,7 +34,7 @@ class Vectors(NamedTuple):
     @classmethod
     def of(
         cls, points: Points, centre: Array, used: Array, norms: Array, is_text: bool
-    ) -> "Vectors":
+    ) -> Vectors:
         """Describe the `used` points, given all squared distances from the centre."""
         longest = norms[used].argpartition(-min(_LONGEST_ROWS, len(used)))
         rows = np.append(
@@ -83,7 +83,7 @@ class Vectors(NamedTuple):
         dense = sparse.csr_array(self.dense[rows] - self.centre)
         return sparse.hstack([dense, rest], format="csr")
 
-    def turned(self, rows: Array) -> tuple["Vectors", Array]:
+    def turned(self, rows: Array) -> tuple[Vectors, Array]:
         """Rotate the heavy columns so that these rows leave them uncorrelated.
 
         Also return the matrix that turns their weights back.

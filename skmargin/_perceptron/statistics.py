@@ -33,7 +33,7 @@ class RowSizes(NamedTuple):
     norm_mass: float = 0.0  # the norm is measured only where rows are mostly zero
     log_norm: float = 0.0
 
-    def plus(self, other: "RowSizes") -> "RowSizes":
+    def plus(self, other: RowSizes) -> RowSizes:
         """Return the sizes of both sets of rows together."""
         return RowSizes(*(a + b for a, b in zip(self, other, strict=True)))
 

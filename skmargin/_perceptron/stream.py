@@ -35,14 +35,14 @@ class Stream(NamedTuple):
     sizes: tuple[float, ...]  # RowSizes
     shrinkage: Shrinkage  # what the rows since `updated` did to every weight
 
-    def take(self, columns: Array) -> "Stream":
+    def take(self, columns: Array) -> Stream:
         """Return a copy that has only these ascending columns."""
         parts: dict[str, Any] = {
             name: getattr(self, name).take(columns, axis=-1) for name in _BY_COLUMN
         }
         return self._replace(**parts)
 
-    def put(self, columns: Array, new: "Stream", old: "Stream") -> "Stream":
+    def put(self, columns: Array, new: Stream, old: Stream) -> Stream:
         """Write `new` into these columns in place, or leave them as `old` has them."""
         # A sparse fit leaves its summary in Fortran order, which `take` would copy.
         whole: dict[str, Any] = {
@@ -57,7 +57,7 @@ class Stream(NamedTuple):
             raise
         return new._replace(common=columns[new.common], **whole)
 
-    def caught_up(self) -> "Stream":
+    def caught_up(self) -> Stream:
         """Return the state with new weight arrays, every column up to date."""
         last, mean = np.array(self.last, order="C"), np.array(self.mean, order="C")
         missed = self.clock - self.updated
@@ -67,7 +67,7 @@ class Stream(NamedTuple):
         updated = np.full(len(missed), self.clock)
         return self._replace(last=last, mean=mean, updated=updated)
 
-    def rescaled(self, scaling: Scaling) -> "Stream":
+    def rescaled(self, scaling: Scaling) -> Stream:
         """Move to another scaling, keeping the scaled weights. It edits the weights.
 
         Where a column's scale or origin is new, or has ceased, the scores are kept.
@@ -85,7 +85,7 @@ class Stream(NamedTuple):
             gain=scaling.gain, origin=scaling.origin, common=scaling.common, bias=bias
         )
 
-    def after(self, outcome: Outcome, rows: int) -> "Stream":
+    def after(self, outcome: Outcome, rows: int) -> Stream:
         """Return the state after one epoch over so many rows."""
         mean, bias, visits = outcome.mean, outcome.bias, outcome.visits
         *_, average = self.shrinkage

@@ -79,7 +79,7 @@ class Batch:
             order = self._entries[1].argsort(kind="stable")
             self._entries = [column[order] for column in self._entries]
 
-    def _solve_all(self, outputs: "_Outputs") -> tuple[Machines, Array]:
+    def _solve_all(self, outputs: _Outputs) -> tuple[Machines, Array]:
         """Return these outputs of every fit, and a row of coefficients for each fit."""
         count, sizes = len(self.fits), outputs.edges[1:] - outputs.edges[:-1]
         coefficients = np.zeros((count, len(outputs.members)))
@@ -108,7 +108,7 @@ class Batch:
         return np.array([largest[key] for key in keys])
 
     def _solve(
-        self, outputs: "_Outputs", wanted: Array, coefficients: Array, into: Any
+        self, outputs: _Outputs, wanted: Array, coefficients: Array, into: Any
     ) -> Machines:
         """Fill in the wanted (fit, output) pairs of `coefficients` and of `into`."""
         # An output's fits are neighbours, so that they share its kernel rows.

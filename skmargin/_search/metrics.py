@@ -13,7 +13,7 @@ import numpy as np
 from skmargin._utils.typing import Array
 
 # Maps a method's name to its output for each point. Classes are given by position.
-Respond = Callable[[str], Array]
+type Respond = Callable[[str], Array]
 
 
 def quick_scores(

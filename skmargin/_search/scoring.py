@@ -15,7 +15,7 @@ from sklearn.utils.metadata_routing import process_routing
 from skmargin._search.pipelines import Arguments
 from skmargin._utils.typing import Array
 
-Scores = float | dict[str, float]
+type Scores = float | dict[str, float]
 
 _MetricScorer = type(get_scorer("accuracy"))  # the class behind make_scorer
 _RESPONSES = ("predict", "decision_function", "predict_proba", "predict_log_proba")

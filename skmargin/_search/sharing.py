@@ -145,7 +145,7 @@ def _tables(
     ):
         try:
             table = Table(model, Arguments(study.X, study.y, study.fit_params))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return
         for k in folds:
             split = study.splits[k]

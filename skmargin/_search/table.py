@@ -84,7 +84,7 @@ class Table:
             numbers = [np.arange(count_rows(part)) for part in parts]
         else:
             ends = np.cumsum([part.shape[0] for part in (self.X, *parts)])
-            numbers = list(map(np.arange, ends[:-1], ends[1:]))
+            numbers = list(map(np.arange, ends[:-1], ends[1:], strict=True))
             self.rows = _stack([self.X, *parts])
         self.splits[fold] = Split(self.distinct.weights, numbers)
 

@@ -53,7 +53,7 @@ class Workspace(NamedTuple):
     curvatures: Array
 
     @classmethod
-    def make(cls, x: Vectors, width: int, size: int, n_groups: int) -> "Workspace":
+    def make(cls, x: Vectors, width: int, size: int, n_groups: int) -> Workspace:
         """Return room for problems of up to this size."""
         return cls(
             np.zeros(width),

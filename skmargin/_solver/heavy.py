@@ -15,7 +15,7 @@ from skmargin._solver.low_rank import gives_weights, match_weights
 from skmargin._solver.problem import Limits, Problems, Solutions
 from skmargin._utils.typing import Array
 
-Solver = Callable[[Problems, Limits], Solutions]
+type Solver = Callable[[Problems, Limits], Solutions]
 
 
 def penalty_units(iterate: Iterate, x: Vectors) -> Array:

@@ -47,12 +47,12 @@ class Variables(NamedTuple):
     travel: Array  # the sum of reach * |change| that each residual has followed
     edges: Array
 
-    def take(self, rows: Array) -> "Variables":
+    def take(self, rows: Array) -> Variables:
         """Return a copy of these variables, in ascending order, of a single problem."""
         arrays = (array.take(rows) for array in self[:-1])
         return Variables._make((*arrays, rows.searchsorted(self.edges)))
 
-    def problems(self, first: int, last: int, n_groups: int) -> "Variables":
+    def problems(self, first: int, last: int, n_groups: int) -> Variables:
         """Return a view of this range of problems."""
         edges = self.edges[first * n_groups : last * n_groups + 1]
         arrays = (array[edges[0] : edges[-1]] for array in self[:-1])

@@ -184,7 +184,7 @@ def solve_bounded_qp(
                     "feastol": np.inf,
                 },
             )
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return None
     d, slacks, multipliers, duals = (view(answer[name]) for name in "xszy")
     if not np.isfinite(d).all():

@@ -20,7 +20,7 @@ class Takeovers:
         self._iterate = iterate
         self._begun: dict[int, Takeover] = {}
 
-    def _of(self, p: int) -> "Takeover":
+    def _of(self, p: int) -> Takeover:
         return self._begun.get(p) or self._begun.setdefault(
             p, Takeover(self._iterate[p])
         )

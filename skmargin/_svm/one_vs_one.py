@@ -20,7 +20,7 @@ from skmargin._utils.distinct import Distinct
 from skmargin._utils.rows import ranges, spans_by_cost
 from skmargin._utils.typing import Array
 
-Formulation = Callable[[TrainingSets, Limits], Machines]
+type Formulation = Callable[[TrainingSets, Limits], Machines]
 
 _BATCH_ROWS = 1 << 18  # of all a batch's sets; the solver holds some 30 numbers each
 _SMALL_PAIR = 100  # rows; posing such pairs is itself worth threads
@@ -38,7 +38,7 @@ class Pairs(NamedTuple):
     edges: Array
 
     @classmethod
-    def numbered(cls, numbers: Array | slice, class_edges: Array) -> "Pairs":
+    def numbered(cls, numbers: Array | slice, class_edges: Array) -> Pairs:
         """Return the pairs with these numbers in SVC's order. Numbers may repeat."""
         earlier, later = (side[numbers] for side in class_pairs(len(class_edges) - 1))
         classes, layout_rows = np.empty((2, len(earlier), 2), np.intp)
@@ -181,8 +181,7 @@ class OneVsOne(NamedTuple):
         cells = (2 * owners + (pairs.signs < 0)) * (FOLDS + 1) + folds
         counts = np.bincount(
             cells, self.weights[pairs.members] > 0, 2 * len(sizes) * (FOLDS + 1)
-        )
-        counts = counts.reshape(len(sizes), 2, FOLDS + 1)
+        ).reshape(len(sizes), 2, FOLDS + 1)
         # The final model stands in for a fold that holds no row, or all of a class.
         left = counts.sum(axis=2, keepdims=True) - counts
         wanted = (counts.any(axis=1) & left.all(axis=1))[:, :FOLDS]

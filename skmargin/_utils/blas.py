@@ -9,7 +9,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-_Limits = list[tuple[Any, int]]
+type _Limits = list[tuple[Any, int]]
 
 
 @cache
@@ -43,7 +43,7 @@ def _apply(limits: _Limits, threads: int | None = None) -> None:
     for library, own in limits:
         library.set_num_threads(threads or own)
         if hasattr(library, "clear_controlling_thread"):
-            # Or threadpoolctl 3.8 would ignore other threads' requests from now on.
+            # Or threadpoolctl would ignore other threads' requests from now on.
             library.clear_controlling_thread()
 
 

@@ -39,7 +39,7 @@ def spans_by_cost(costs: np.ndarray, most: float) -> list[slice]:
     share = totals[-1] / np.ceil(totals[-1] / most)
     piece = (totals - costs / 2) // share
     cuts = [0, *(np.flatnonzero(piece[1:] != piece[:-1]) + 1).tolist(), len(costs)]
-    return list(map(slice, cuts[:-1], cuts[1:]))
+    return list(map(slice, cuts[:-1], cuts[1:], strict=True))
 
 
 def rows_for_callable(X: Data) -> Data:

@@ -41,26 +41,26 @@ class _Vector:
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
 
-    def _apply(self, name: str, other: "_Vector") -> "_Vector":
+    def _apply(self, name: str, other: _Vector) -> _Vector:
         value = getattr(self.builder, name)(self.value, other.value, flags=["contract"])
         return _Vector(self.builder, value)
 
-    def __add__(self, other: "_Vector") -> "_Vector":
+    def __add__(self, other: _Vector) -> _Vector:
         return self._apply("fadd", other)
 
-    def __sub__(self, other: "_Vector") -> "_Vector":
+    def __sub__(self, other: _Vector) -> _Vector:
         return self._apply("fsub", other)
 
-    def __mul__(self, other: "_Vector") -> "_Vector":
+    def __mul__(self, other: _Vector) -> _Vector:
         return self._apply("fmul", other)
 
-    def __truediv__(self, other: "_Vector") -> "_Vector":
+    def __truediv__(self, other: _Vector) -> _Vector:
         return self._apply("fdiv", other)
 
-    def __neg__(self) -> "_Vector":
+    def __neg__(self) -> _Vector:
         return _Vector(self.builder, self.builder.fneg(self.value))
 
-    def __gt__(self, other: "_Vector") -> Any:
+    def __gt__(self, other: _Vector) -> Any:
         return self.builder.fcmp_ordered(">", self.value, other.value)
 
 

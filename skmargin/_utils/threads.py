@@ -8,14 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import joblib
 
 from skmargin._utils.blas import serial_blas, serial_blas_on_this_thread
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _cores = cache(joblib.cpu_count)
 
@@ -52,7 +49,7 @@ class _Job:
     """One `map` that has help. The team's lock guards its counts."""
 
     def __init__(
-        self, function: Callable[[Any], Any], items: Sequence[Any], outer: "_Job | None"
+        self, function: Callable[[Any], Any], items: Sequence[Any], outer: _Job | None
     ) -> None:
         self.function: Any = function
         self.items = items
@@ -134,7 +131,7 @@ class Team:
                     raise _Cancelled
                 job = job.outer
 
-    def map(
+    def map[Item, Result](
         self, function: Callable[[Item], Result], items: Sequence[Item]
     ) -> list[Result]:
         """Apply `function` to each item, on this thread and any idle ones.

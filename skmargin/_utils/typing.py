@@ -1,11 +1,11 @@
 """Type aliases shared by the package."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 # A dense array or a SciPy sparse matrix; for a callable kernel, any sequence of rows.
-Data: TypeAlias = Any
-Pointer: TypeAlias = Any  # see `jit.pointer`
-Index: TypeAlias = Array | slice
+type Data = Any
+type Pointer = Any  # see `jit.pointer`
+type Index = Array | slice

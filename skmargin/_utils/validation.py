@@ -8,7 +8,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -18,12 +18,10 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from skmargin._utils.sparse_structure import check_structure
 from skmargin._utils.typing import Array, Data
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 _FLOATS = [np.float64, np.float32]
 
 
-def all_or_nothing(fit: Method) -> Method:
+def all_or_nothing[Method: Callable[..., Any]](fit: Method) -> Method:
     """Put the old model back if `fit` fails. It must replace arrays, not edit them."""
 
     @wraps(fit)

@@ -16,8 +16,6 @@ from skmargin import KernelGridSearchCV, KernelRandomizedSearchCV, KernelSVC
 EXCEPTIONS = {
     "test_search_cv_verbose_3": "verbose shows a progress bar, not a line for each fit",
 }
-if sklearn.__version__.startswith("1.6."):
-    EXCEPTIONS["test_random_search_bad_cv"] = "our message has the later wording"
 
 OURS = {KernelGridSearchCV, KernelRandomizedSearchCV}
 

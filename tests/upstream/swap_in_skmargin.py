@@ -29,8 +29,6 @@ EXCEPTIONS = {
     "test_perceptron_correctness": "needs standardize=False, average=False",
     "test_perceptron_l1_ratio": "needs average=False, or two accuracies tie",
 }
-if sklearn.__version__.startswith("1.6."):  # later ones also accept our message
-    EXCEPTIONS["test_negative_sample_weights_mask_all.*NuSVC"] = "nu is not blamed"
 # The sparse comparison helper ends by requiring this refusal. All else in it runs.
 SPARSE_REFUSAL = "cannot use sparse input in 'SVC' trained on dense data"
 

@@ -38,7 +38,7 @@ class TrainingSets(NamedTuple):
         """Return Cw. No weight means no multiplier, even at C = inf."""
         return np.where(self.weights > 0, self.by_row(C), 0.0) * self.weights
 
-    def only(self, chosen: Array) -> "TrainingSets":
+    def only(self, chosen: Array) -> TrainingSets:
         """Return the sets where `chosen` is true, without a guess."""
         rows, edges = self.by_row(chosen), np.append(0, self.sizes[chosen].cumsum())
         own = self.ids[rows], self.y[rows], self.weights[rows]
@@ -62,7 +62,7 @@ class Machines(NamedTuple):
     units: Array  # the size of f's values, against which they must be accurate
 
     @classmethod
-    def of(cls, found: Solutions, sums: Array, intercepts: Array) -> "Machines":
+    def of(cls, found: Solutions, sums: Array, intercepts: Array) -> Machines:
         """Return the models whose coefficients are the solver's multipliers."""
         return cls(
             coefficients=found.c,
@@ -79,7 +79,7 @@ class Machines(NamedTuple):
             units=np.ones(len(intercepts)),
         )
 
-    def times(self, sets: TrainingSets, units: Array) -> "Machines":
+    def times(self, sets: TrainingSets, units: Array) -> Machines:
         """Return models that were solved in these units. The violations stay."""
         weights, by_row = self.weights.copy(), sets.by_row(units)
         held = np.array([w is not None for w in weights])
