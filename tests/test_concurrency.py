@@ -28,6 +28,7 @@ from skmargin import (
     KernelSVR,
     PerceptronClassifier,
 )
+from skmargin._kernels.coefficients import Coefficients
 from skmargin._utils import blas, threads
 from skmargin._utils.threads import Team, thread_count
 
@@ -278,3 +279,18 @@ def test_ctrl_c_stops_a_prediction():
     model.decision_function(X[:, :8])
     queries = np.zeros((3_000_000, 8), np.float32)
     interrupt(lambda: model.decision_function(queries))
+
+
+def test_threads_share_one_copy_of_a_models_coefficients(monkeypatch):
+    X = np.random.RandomState(0).randn(600, 20)  # with so many pairs, chunks are tiny
+    model = KernelSVC(n_jobs=8).fit(X, np.arange(600) % 500)
+    matrix, builders = Coefficients.matrix.fget, []
+
+    def slowly(coefficients):
+        builders.append(threading.get_ident())
+        time.sleep(0.2)  # so that the other threads come to ask
+        return matrix(coefficients)
+
+    monkeypatch.setattr(Coefficients, "matrix", property(slowly))
+    model.decision_function(X[:40])
+    assert len(builders) == 1

@@ -1,12 +1,12 @@
 """A sparse matrix of coefficients: a row for each vector, a column for each output."""
 
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from skmargin._utils.jit import jit
+from skmargin._utils.lazy import shared_property
 from skmargin._utils.typing import Array
 
 
@@ -42,7 +42,7 @@ class Coefficients:
         entries = self.values[kept], self.rows[kept], self.outputs[kept]
         return Coefficients(*entries, (self.n_rows, self.n_outputs))
 
-    @cached_property
+    @shared_property
     def by_row(self) -> tuple[Array, Array, Array]:
         """The values, their outputs, and where each row starts."""
         return (
@@ -51,7 +51,7 @@ class Coefficients:
             self.rows.searchsorted(np.arange(self.n_rows + 1)),
         )
 
-    @cached_property
+    @shared_property
     def by_output(self) -> tuple[Array, Array, Array]:
         """The values, their rows, and where each output starts."""
         if self.n_outputs == 1:

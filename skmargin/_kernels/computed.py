@@ -4,7 +4,6 @@ import copy
 import math
 import threading
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from skmargin._kernels.formula import LINEAR, RBF, Formula
 from skmargin._kernels.gram import ROUNDOFF, Gram
 from skmargin._kernels.points import Points
 from skmargin._kernels.simd import RUN
+from skmargin._utils.lazy import shared_property
 from skmargin._utils.typing import Array, Data
 
 _FAR = 4  # spreads from the origin; only such an offset costs the linear kernel digits
@@ -76,7 +76,7 @@ class ComputedGram(Gram):
                 self._prepared[dtype] = prepare()
         return self._prepared[dtype]
 
-    @cached_property
+    @shared_property
     def diagonal(self) -> Array:  # type: ignore[override]
         if self.formula.kind == RBF:
             return self.reach

@@ -1,6 +1,5 @@
 """The linear kernel, whose products go through the weight vector w = Σ c x."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from skmargin._kernels.points import Layout, Points
 from skmargin._kernels.sparse import SparseGram
 from skmargin._kernels.vectors import Vectors
 from skmargin._utils.jit import jit
+from skmargin._utils.lazy import shared_property
 from skmargin._utils.rows import spans
 from skmargin._utils.threads import Team
 from skmargin._utils.typing import Array
@@ -25,7 +25,7 @@ _EXTENDED_ENTRIES = 1 << 18
 class LinearGram(ComputedGram):
     """What the dense and the sparse form share. Weights are in the layout's order."""
 
-    @cached_property
+    @shared_property
     def vectors(self) -> Vectors | None:
         """The points of text, or of a long table whose columns are of like size."""
         is_text = self.rank >= 2 * len(self.centre) and bool(

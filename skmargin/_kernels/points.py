@@ -4,13 +4,13 @@ Well-filled columns form a dense part. The other columns of sparse data stay spa
 are renumbered, so that time and memory follow the stored entries and not the width.
 """
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from skmargin._utils.jit import jit, read_only
+from skmargin._utils.lazy import shared_property
 from skmargin._utils.typing import Array, Data
 
 _ALWAYS_DENSE = 1 << 15  # entries; so few that sparse storage saves nothing
@@ -117,7 +117,7 @@ class Points:
         self.longest_row = int((given[1][1:] - given[1][:-1]).max())
         self.dense, self.sparse = read_only(dense), (values, columns, edges)
 
-    @cached_property
+    @shared_property
     def sparse_matrix(self) -> Any:
         """The sparse part, for SciPy."""
         values, columns, edges = self.sparse
